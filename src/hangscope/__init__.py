@@ -1,0 +1,1 @@
+"""Names the rank, the line and the cause when a distributed job hangs."""

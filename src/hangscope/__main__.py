@@ -1,0 +1,3 @@
+from hangscope._cli import main
+
+main()

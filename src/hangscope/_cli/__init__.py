@@ -1,0 +1,41 @@
+"""The `hangscope` command. This is the one place that turns errors into exit statuses."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+from hangscope._cli.inspect import attach, doctor, report
+from hangscope._cli.start import launch, run
+from hangscope._model.errors import OWN_ERROR_STATUS, HangscopeError
+from hangscope._model.words import printable
+
+
+@click.group(
+    commands=[run, launch, attach, report, doctor],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="hangscope", message="hangscope %(version)s")
+def hangscope() -> None:
+    """Names the rank, the line and the cause when a distributed job hangs."""
+    if sys.platform != "linux":
+        raise HangscopeError("hangscope works only on Linux: it reads /proc.")
+
+
+def main() -> NoReturn:
+    try:
+        status = hangscope.main(sys.argv[1:] or ["--help"], "hangscope", standalone_mode=False)
+    except click.ClickException as error:
+        status = _fail(error.format_message(), OWN_ERROR_STATUS)
+    except HangscopeError as error:
+        status = _fail(str(error), error.exit_status)
+    except click.Abort:
+        status = 130
+    except Exception as error:
+        status = _fail(f"this is a bug in hangscope: {error!r}", OWN_ERROR_STATUS)
+    sys.exit(status if sys.argv[1:] else OWN_ERROR_STATUS)
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo(f"hangscope: {printable(message)}", err=True)
+    return status

@@ -1,0 +1,113 @@
+"""From Evidence to Findings. Pure: no clock, no files, no processes, no framework."""
+
+from dataclasses import dataclass
+
+from hangscope._diagnose.graph import Graph, Vertex, sinks
+from hangscope._diagnose.job import Job, Node, least
+from hangscope._diagnose.proof import deadlocked
+from hangscope._diagnose.roots import Trail, explain_roots, follow
+from hangscope._diagnose.standoffs import explain_standoff
+from hangscope._diagnose.wait import Excuse, Meeting
+from hangscope._model.evidence import Evidence
+from hangscope._model.report import KINDS, Finding
+
+_CERTAINTIES = ("proved", "likely", "undecided")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    # What is at the roots of the stall. Whether the stall is a hang depends on the rest.
+    findings: tuple[Finding, ...]
+    # Time since anything that the job waits for, or may be waiting for, last worked.
+    idle_s: float
+    is_working: bool
+    # Some rank waits for another.
+    has_waiters: bool
+    excuse: Excuse | None
+    # Time since a thread that a main thread waits for last issued a collective.
+    progress_s: float
+
+    @classmethod
+    def of_failure(cls, evidence: Evidence) -> "Diagnosis":
+        """What stands in when `diagnose` raises: it blames nobody, and never ends a job."""
+        finding = Finding(
+            kind="blocked",
+            certainty="undecided",
+            summary="The job makes no progress, and hangscope could not tell why.",
+            advice="Read the stacks in report.txt, and report this bug with evidence.json.gz.",
+        )
+        return cls((finding,), evidence.stall_s, False, False, "failure", float("inf"))
+
+    @property
+    def is_proved(self) -> bool:
+        return any(finding.certainty == "proved" for finding in self.findings)
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the findings are worth telling: work that nobody waits for is no stall."""
+        return bool(self.findings) and (self.has_waiters or not self.is_working)
+
+
+def diagnose(evidence: Evidence) -> Diagnosis:
+    job = Job(evidence)
+    graph = Graph(job)
+    findings = _deadlocks(graph) or _stalls(graph)
+    findings.sort(key=lambda f: (_CERTAINTIES.index(f.certainty), KINDS.index(f.kind)))
+    idle_s = least(graph.idle_s(job.units), evidence.stall_s)
+    reached = [node for nodes in graph.reached.values() for node in nodes]
+    return Diagnosis(
+        findings=tuple(findings),
+        idle_s=idle_s,
+        is_working=job.is_recent(idle_s),
+        has_waiters=bool(graph.waiters),
+        excuse=_excuse(graph, reached),
+        progress_s=least(*(node.thread.operated_s for node in reached if node is not node.main)),
+    )
+
+
+def _deadlocks(graph: Graph) -> list[Finding]:
+    dead = deadlocked(graph)
+
+    def successors(vertex: Vertex) -> list[Vertex]:
+        return [other for other in graph.successors(vertex) if other in dead]
+
+    components = sinks(list[Vertex](unit for unit in graph.job.units if unit in dead), successors)
+    return [explain_standoff(graph, component, proved=True) for component in components]
+
+
+def _stalls(graph: Graph) -> list[Finding]:
+    components = sinks(list[Vertex](graph.job.units), graph.successors)
+    standoffs = [c for c in components if any(isinstance(vertex, Meeting) for vertex in c)]
+    roots = [c[0] for c in components if len(c) == 1 and isinstance(c[0], Node)]
+    findings = [explain_standoff(graph, component, proved=False) for component in standoffs]
+    pollers: list[Node] = []
+    if graph.waiters or graph.job.evidence.source == "dumps":
+        trails = [follow(graph, root) for root in roots if graph.predecessors(root)]
+    else:
+        trails = [follow(graph, root) for root in roots if root.process.state != "exited"]
+        # Ranks that poll beside one that is stuck or works are most likely waiting for it.
+        if others := [trail for trail in trails if not _polls(graph, trail)]:
+            pollers = [trail.nodes[0] for trail in trails if _polls(graph, trail)]
+            trails = others
+    findings += explain_roots(graph, trails, pollers)
+    decided = [finding for finding in findings if finding.certainty != "undecided"]
+    return decided or findings
+
+
+def _polls(graph: Graph, trail: Trail) -> bool:
+    return trail.kind == "spin" and not graph.job.is_recent(trail.nodes[-1].idle_s)
+
+
+def _excuse(graph: Graph, reached: list[Node]) -> Excuse | None:
+    job = graph.job
+    excuses = {graph.wait(node).excuse for node in reached}
+    # A debugger may also hold a thread that a poll or a queue is waiting for.
+    threads = (node for process in job.processes for node in process.threads)
+    if any(node.thread.frame_with("debugger") and graph.wait(node).excuse for node in threads):
+        return "person"
+    if "person" in excuses:
+        return "person"
+    # A rank on another node may be working, and be what the idle ranks here are waiting for.
+    worlds = {unit.process.world for unit in job.units if not unit.process.world_is_local}
+    is_partial = any(job.unseen_ranks(world) for world in worlds)
+    return "out-of-sight" if is_partial or "out-of-sight" in excuses else None

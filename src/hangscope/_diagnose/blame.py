@@ -1,0 +1,51 @@
+"""Whom to name, and at which line."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from hangscope._diagnose.job import Node
+from hangscope._model.evidence import Frame
+from hangscope._model.names import show_processes
+from hangscope._model.report import Culprit
+
+T = TypeVar("T")
+
+
+def split_by_majority(sides: Iterable[list[T]]) -> tuple[list[list[T]], list[T]]:
+    """The sides to blame, and the majority. In a tie there is none, and every side is named."""
+    ordered = sorted(sides, key=len)
+    if len(ordered) > 1 and len(ordered[-1]) > len(ordered[-2]):
+        return ordered[:-1], ordered[-1]
+    return ordered, []
+
+
+def culprit(unit: Node, node: Node, frame: Frame | None) -> Culprit:
+    return Culprit(
+        rank=unit.process.rank,
+        host=node.process.host,
+        pid=node.process.pid,
+        file=frame.file if frame else None,
+        line=frame.line if frame else None,
+        function=frame.function if frame else None,
+    )
+
+
+def at(frame: Frame | None) -> str:
+    return f" at {frame.place}" if frame else ""
+
+
+def who(units: Iterable[Node]) -> str:
+    return show_processes(unit.process for unit in units)
+
+
+def they(units: Sequence[Node], does: str) -> str:
+    """ "rank 0 waits ..." or "ranks 1-7 wait ...", from the singular."""
+    if len(units) > 1:
+        verb, _, rest = does.partition(" ")
+        plural = {"is": "are", "has": "have"}.get(verb, verb.removesuffix("s"))
+        does = f"{plural} {rest}".replace(" its ", " their ").replace(" it is ", " they are ")
+    return f"{who(units)} {does}".rstrip()
+
+
+def numbers(units: Iterable[Node]) -> tuple[int, ...]:
+    return tuple(sorted({u.process.rank for u in units if u.process.rank is not None}))

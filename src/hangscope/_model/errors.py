@@ -1,0 +1,16 @@
+"""Errors that end in one line for the user, never in a traceback."""
+
+HANG_STATUS = 124
+OWN_ERROR_STATUS = 125
+NOT_EXECUTABLE_STATUS = 126
+NOT_FOUND_STATUS = 127
+
+
+class HangscopeError(Exception):
+    def __init__(self, message: str, exit_status: int = OWN_ERROR_STATUS) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+
+
+class UnreadableError(HangscopeError):
+    """A file is not what it was taken for. The message says why, without the file's name."""

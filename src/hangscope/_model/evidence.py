@@ -1,0 +1,213 @@
+"""What was seen of a job at one moment. This is the format of evidence.json.gz.
+
+Saved evidence must open in every later release: add fields with defaults, and change or remove
+none without a new VERSION and a migration in `storage`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from hangscope._model.report import Outcome
+
+VERSION = 1
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Frame(Record, frozen=True, kw_only=True, cache_hash=True):
+    file: str
+    line: int
+    function: str
+    origin: Literal["user", "library", "python", "generated", "native"]
+    # The file as imports know it, such as "torch/optim/sgd.py".
+    short_file: str = ""
+    source: str = ""
+    # What the function means for a stall, whichever framework it is of: see `_observe.roles`.
+    role: str = ""
+    # From the syntax of the statement at `line`. Names are dotted, as in "self.lock.acquire".
+    calls: tuple[str, ...] = ()
+    has_timeout: bool = False
+    enters: tuple[str, ...] = ()
+    holds: tuple[str, ...] = ()
+    in_while: bool = False
+    loop_calls: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        return f"{self.short_file or self.file}:{self.line}"
+
+
+class Channel(Record, frozen=True, kw_only=True):
+    """An open file that a thread waits on."""
+
+    kind: Literal["file", "pipe", "socket", "terminal", "other"]
+    name: str
+    is_stdin: bool = False
+    writing: bool = False
+    # The job's processes at the other end, or that hold the lock that is waited for.
+    peers: tuple[int, ...] = ()
+
+
+class Syscall(Record, frozen=True, kw_only=True):
+    kind: Literal["futex", "sleep", "transfer", "poll", "wait", "file-lock", "open", "other"]
+    timed: bool = False
+    channels: tuple[Channel, ...] = ()
+    child: int | None = None
+
+
+class Thread(Record, frozen=True, kw_only=True):
+    tid: int
+    name: str = ""
+    daemon: bool = False
+    # Innermost first.
+    frames: tuple[Frame, ...] = ()
+    native_frames: tuple[Frame, ...] = ()
+    # As the kernel has it: R, S, D, T or t.
+    state: str = "S"
+    # None when it runs, or may not be read.
+    syscall: Syscall | None = None
+    holds_gil: bool = False
+    # Time since it last computed or moved data; since it last ran at all; since its stack changed.
+    idle_s: float = 0.0
+    asleep_s: float = 0.0
+    still_s: float = 0.0
+    # Time since it last issued a collective.
+    operated_s: float | None = None
+    # The waking calls, such as "put", that its code can reach. "*" stands for any.
+    may_call: tuple[str, ...] = ()
+    joins_thread: int | None = None
+    joins_group: int | None = None
+
+    @property
+    def user_frame(self) -> Frame | None:
+        """The innermost frame of the user's own code."""
+        return next((frame for frame in self.frames if frame.origin == "user"), None)
+
+    def frame_with(self, *roles: str) -> Frame | None:
+        return next((frame for frame in self.frames if frame.role in roles), None)
+
+
+class Group(Record, frozen=True, kw_only=True):
+    """A process group. Other records name it by its index in `Evidence.groups`."""
+
+    name: str
+    label: str = ""
+    members: tuple[int, ...] = ()
+    world: str = ""
+
+
+class Position(Record, frozen=True, kw_only=True):
+    """How far a rank has come in a group; None where that is not known."""
+
+    group: int
+    issued: int | None = None
+    finished: int | None = None
+
+
+class Operation(Record, frozen=True, kw_only=True):
+    """A collective, at its position in the group; or, at position 0, a send or recv."""
+
+    group: int
+    position: int
+    # Empty when only the group's counters could be read.
+    name: str
+    finished: bool = False
+    # It runs in a GPU's queue, so the rank waits for it wherever its CPU is.
+    on_device: bool = False
+    peer: int | None = None
+    # Element count and type, for the collectives in which all ranks must agree on them.
+    payload: str = ""
+    tid: int | None = None
+    timeout_s: float | None = None
+    # The user's frames of the call, innermost first.
+    site: tuple[Frame, ...] = ()
+
+
+class Transfer(Record, frozen=True, kw_only=True):
+    """How many sends or receives a rank has posted on one channel, on the CPU."""
+
+    group: int
+    sending: bool
+    # None for a receive from any rank.
+    peer: int | None
+    tag: int
+    count: int
+    # Higher for the channel that was used later.
+    order: int = 0
+    tid: int | None = None
+
+
+class Section(Record, frozen=True, kw_only=True):
+    name: str
+    timeout_s: float
+
+
+class Heartbeat(Record, frozen=True, kw_only=True):
+    steps: int = 0
+    batches: int = 0
+    beats: int = 0
+    operations: int = 0
+    # Time since the last heartbeat, and since the probe's thread last got to run.
+    quiet_s: float | None = None
+    silent_s: float = 0.0
+    exiting: bool = False
+    sections: tuple[Section, ...] = ()
+
+
+class Profiler(Record, frozen=True, kw_only=True):
+    """The job's own profiler."""
+
+    phase: str
+
+
+class StackUnavailable(Record, frozen=True, kw_only=True):
+    reason: Literal["ptrace-refused", "timed-out", "exited", "not-python", "no-py-spy", "failed"]
+
+
+class Process(Record, frozen=True, kw_only=True):
+    host: str | None = None
+    pid: int | None = None
+    parent: int | None = None
+    name: str = ""
+    command: str = ""
+    # A "rank" may not have a number yet. A "child" has the number of the rank that owns it.
+    # The "top" is the command that was started.
+    role: Literal["rank", "child", "top", "other"] = "other"
+    rank: int | None = None
+    world: str = ""
+    world_size: int | None = None
+    # Its launcher is watched, and has started every rank on this host.
+    world_is_local: bool = False
+    state: Literal["alive", "stopped", "traced", "exited"] = "alive"
+    forked: bool = False
+    stdin_is_terminal: bool = False
+    # The main thread comes first. Threads that run no Python count only in `native_idle_s`.
+    threads: tuple[Thread, ...] = ()
+    stack_unavailable: StackUnavailable | None = None
+    native_idle_s: float | None = None
+    # Time since data last flowed over TCP to or from other ranks; to or from anything else.
+    peer_idle_s: float | None = None
+    network_idle_s: float | None = None
+    locked_files: tuple[str, ...] = ()
+    heartbeat: Heartbeat | None = None
+    profiler: Profiler | None = None
+    # None where they could not be read. Operations are in the order of their issue.
+    positions: tuple[Position, ...] | None = None
+    operations: tuple[Operation, ...] | None = None
+    transfers: tuple[Transfer, ...] | None = None
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    # "dumps" are flight-recorder files: operations, but no processes and no clock.
+    source: Literal["watched", "attached", "dumps"] = "watched"
+    stall_s: float = 0.0
+    processes: tuple[Process, ...] = ()
+    groups: tuple[Group, ...] = ()
+    blind_spots: tuple[str, ...] = ()
+    # How the run ended. The diagnosis does not read these.
+    outcome: Outcome = "running"
+    exit_status: int | None = None

@@ -1,0 +1,39 @@
+"""What processes, threads and groups are called in a report."""
+
+from collections.abc import Iterable
+
+from hangscope._model.evidence import Group, Process, Thread
+from hangscope._model.words import listing, show_ranks
+
+
+def show_process(process: Process) -> str:
+    if process.role == "rank" and process.rank is not None:
+        return f"rank {process.rank}"
+    if process.pid is None:
+        return "a rank that has no number"
+    is_worker = any(thread.frame_with("loader-worker") for thread in process.threads[:1])
+    if is_worker:
+        return f"DataLoader worker {process.pid}"
+    return f"process {process.pid} ({process.name})" if process.name else f"process {process.pid}"
+
+
+def show_processes(processes: Iterable[Process]) -> str:
+    ranks, others = [], []
+    for process in processes:
+        if process.role == "rank" and process.rank is not None:
+            ranks.append(process.rank)
+        else:
+            others.append(show_process(process))
+    return listing([show_ranks(ranks), *others] if ranks else others)
+
+
+def show_thread(thread: Thread) -> str:
+    if thread.name:
+        return f"thread '{thread.name}'"
+    return f"thread {thread.tid}" if thread.tid else "another thread"
+
+
+def show_group(group: Group) -> str:
+    if group.label == "default":
+        return "the default group"
+    return f"group {group.label or group.name} ({show_ranks(group.members)})"

@@ -1,0 +1,48 @@
+"""Ranks and other people's text, put into words."""
+
+from collections.abc import Iterable, Sequence
+
+_MOST_RUNS = 6
+
+
+def printable(text: str) -> str:
+    """Spell out what could act on a terminal, start a line, or fail to encode."""
+    if text.isprintable():
+        return text
+    return "".join(_spell(character) for character in text)
+
+
+def _spell(character: str) -> str:
+    if character.isprintable():
+        return character
+    if "\udc80" <= character <= "\udcff":  # A byte of a file name that is not UTF-8.
+        byte = ord(character) - 0xDC00
+        return chr(byte) if chr(byte).isprintable() else f"\\x{byte:02x}"
+    return " " if character in "\t\xa0" else character.encode("unicode_escape").decode()
+
+
+def show_ranks(ranks: Iterable[int]) -> str:
+    """ "rank 3", "ranks 0, 2" or "ranks 1-7", cut short when there are many runs."""
+    ordered = sorted(set(ranks))
+    runs: list[list[int]] = []
+    for rank in ordered:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    shown = runs[:_MOST_RUNS]
+    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in shown)
+    hidden = len(ordered) - sum(last - first + 1 for first, last in shown)
+    noun = "rank" if len(ordered) == 1 else "ranks"
+    return f"{noun} {text} and {hidden} more" if hidden else f"{noun} {text}"
+
+
+def listing(items: Sequence[str], most: int = 4) -> str:
+    """ "a", "a and b", "a, b and c"."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."

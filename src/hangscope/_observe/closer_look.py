@@ -1,0 +1,118 @@
+"""Stacks that cost the job something, and are fetched only once a hang is certain."""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hangscope import _probe
+from hangscope._model.evidence import Evidence, Frame, Process, Thread
+from hangscope._model.words import printable
+from hangscope._observe import procfs, spy
+from hangscope._observe.frames import Frames, RawFrame
+
+_NATIVE_WITHIN_S = 2.0
+_MOST_NATIVE_PROCESSES = 4
+_MOST_NATIVE_FRAMES = 40
+_SIGNALLED_WITHIN_S = 0.5
+_SIGNALLED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+
+def add_native_frames(evidence: Evidence, pids: Collection[int]) -> Evidence:
+    """The frames below each thread's innermost Python frame."""
+    # py-spy fails on a stopped process, and hangs on one in state D.
+    readable = [
+        process.pid
+        for process in evidence.processes
+        if process.pid in pids
+        and process.pid is not None
+        and process.state == "alive"
+        and process.stack_unavailable is None
+        and all(thread.state != "D" for thread in process.threads)
+    ]
+    dumps = spy.dump_all(readable[:_MOST_NATIVE_PROCESSES], _NATIVE_WITHIN_S, native=True)
+
+    def deepen(process: Process) -> Process:
+        dump = dumps.get(process.pid or 0)
+        if not isinstance(dump, list):
+            return process
+        native = {raw.tid: _native_frames(raw.frames) for raw in dump}
+        threads = (replace(t, native_frames=native.get(t.tid, ())) for t in process.threads)
+        return replace(process, threads=tuple(threads))
+
+    return replace(evidence, processes=tuple(map(deepen, evidence.processes)))
+
+
+def _native_frames(raw: list[RawFrame]) -> tuple[Frame, ...]:
+    frames = []
+    for file, line, function in raw[:_MOST_NATIVE_FRAMES]:
+        if file.endswith(".py") or file.startswith("<"):
+            break
+        frames.append(
+            Frame(
+                file=printable(file),
+                short_file=printable(os.path.basename(file)),
+                line=line,
+                function=printable(function[:200]),
+                origin="native",
+            )
+        )
+    return tuple(frames)
+
+
+def lacks_stack(process: Process) -> bool:
+    reason = process.stack_unavailable and process.stack_unavailable.reason
+    return reason not in (None, "not-python", "exited") and not process.threads[0].frames
+
+
+def add_signalled_stacks(evidence: Evidence, folder: Path, frames: Frames) -> Evidence:
+    """Have faulthandler write the stacks that nothing else could read.
+
+    That can crash a busy process, so it is only for a job that is about to be ended.
+    """
+
+    def complete(process: Process) -> Process:
+        if process.pid is None or not lacks_stack(process):
+            return process
+        stacks = [frames.stack(raw) for raw in _signal_for_stacks(process, folder)]
+        if not stacks:
+            return process
+        # faulthandler lists the main thread last, and knows no kernel thread ids.
+        main = process.threads[0]
+        others = (Thread(tid=0, frames=stack, idle_s=main.idle_s) for stack in stacks[:-1] if stack)
+        return replace(process, threads=(replace(main, frames=stacks[-1]), *others))
+
+    return replace(evidence, processes=tuple(map(complete, evidence.processes)))
+
+
+def _signal_for_stacks(process: Process, folder: Path) -> list[list[RawFrame]]:
+    pid, path = process.pid or 0, folder / _probe.STACK_FILE
+    if not procfs.catches(pid, _probe.STACK_SIGNAL):
+        return []
+    text = ""
+    with suppress(OSError):
+        path.write_bytes(b"")
+        os.kill(pid, _probe.STACK_SIGNAL)
+        if process.state == "stopped":
+            os.kill(pid, signal.SIGCONT)  # It runs the handler before anything else.
+        deadline = time.monotonic() + _SIGNALLED_WITHIN_S
+        while time.monotonic() < deadline:
+            time.sleep(0.03)
+            before, text = text, path.read_text(errors="replace")
+            if text and text == before:
+                break
+    return [
+        [(_unescape(file), int(line), name) for file, line, name in _SIGNALLED_FRAME.findall(part)]
+        for part in re.split(r"^(?:Current t|T)hread .*$", text, flags=re.MULTILINE)[1:]
+    ]
+
+
+def _unescape(text: str) -> str:
+    """faulthandler writes ASCII only."""
+    pattern = r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))"
+    return re.sub(pattern, lambda match: chr(int(match[match.lastindex or 0], 16)), text)

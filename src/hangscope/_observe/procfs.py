@@ -1,0 +1,105 @@
+"""The parts of /proc that psutil does not read. A process may vanish, or refuse, at any time."""
+
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.readall())
+    except OSError:
+        return ""
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    parent: int
+    # Forked, and has not called exec since.
+    forked: bool
+    cpu_s: float
+    reaped_cpu_s: float
+    started_s: float
+
+
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_PF_FORKNOEXEC = 0x40
+
+
+def stat(pid: int, tid: int | None = None) -> Stat | None:
+    head, _, tail = read(f"/proc/{pid}/task/{tid or pid}/stat").rpartition(") ")
+    fields = tail.split()
+    if not fields:
+        return None
+    return Stat(
+        name=head.partition("(")[2],
+        state=fields[0],
+        parent=int(fields[1]),
+        forked=bool(int(fields[6]) & _PF_FORKNOEXEC),
+        cpu_s=(int(fields[11]) + int(fields[12])) / _TICKS_PER_S,
+        reaped_cpu_s=(int(fields[13]) + int(fields[14])) / _TICKS_PER_S,
+        started_s=int(fields[19]) / _TICKS_PER_S,
+    )
+
+
+def is_alive(pid: int) -> bool:
+    found = stat(pid)
+    # A process lives on as long as any thread does, though its first one shows as a zombie.
+    return found is not None and (found.state not in "ZX" or len(thread_ids(pid)) > 1)
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def descriptors(pid: int) -> dict[int, str]:
+    """What each open descriptor refers to: a path, "pipe:[inode]", "socket:[inode]"."""
+    found = {}
+    with suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                found[int(name)] = os.readlink(f"/proc/{pid}/fd/{name}")
+    return found
+
+
+def access_mode(pid: int, descriptor: int) -> int | None:
+    flags = re.search(r"flags:\s+(\d+)", read(f"/proc/{pid}/fdinfo/{descriptor}"))
+    return int(flags[1], 8) & os.O_ACCMODE if flags else None
+
+
+def memory(pid: int, address: int, size: int) -> bytes:
+    try:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, address)
+    except (OSError, OverflowError):
+        return b""
+
+
+def catches(pid: int, signal_number: int) -> bool:
+    caught = re.search(r"SigCgt:\s+(\w+)", read(f"/proc/{pid}/status"))
+    return bool(caught and int(caught[1], 16) >> (signal_number - 1) & 1)
+
+
+class FileLock(NamedTuple):
+    pid: int
+    file: str
+    inode: int
+    waiting: bool
+
+
+def file_locks() -> list[FileLock]:
+    pattern = r"^\d+: +(-> +)?\w+ +\w+ +\w+ +(-?\d+) +(\w+:\w+:(\d+))"
+    return [
+        FileLock(int(pid), file, int(inode), bool(arrow))
+        for arrow, pid, file, inode in re.findall(pattern, read("/proc/locks"), re.MULTILINE)
+    ]
+
+
+def ptrace_scope() -> int:
+    return int(read("/proc/sys/kernel/yama/ptrace_scope") or 0)

@@ -1,0 +1,79 @@
+"""Bytes moved by each TCP socket. /proc/PID/io does not count recv and send."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+_NETLINK_SOCK_DIAG = 4
+_SOCK_DIAG_BY_FAMILY = 20
+_DUMP_REQUEST = 0x301
+_INET_DIAG_INFO = 2
+_CONNECTED_STATES = sum(1 << state for state in (1, 2, 4, 5, 8))
+
+_HEADER = struct.Struct("=IHHII")
+_MESSAGE = struct.Struct("=4x2s2s16s16s28xI")
+_ATTRIBUTE = struct.Struct("=HH")
+_TCP_INFO_BYTES = struct.Struct("=120xQQ")
+_MAPPED_IPV4 = bytes(10) + b"\xff\xff"
+
+Address = tuple[str, int]
+
+
+class Connection(NamedTuple):
+    local: Address
+    remote: Address
+    sent: int
+    received: int
+
+
+def connections() -> dict[str, Connection]:
+    """The kernel's table, by the name that /proc/PID/fd gives a socket. No packet is sent."""
+    found: dict[str, Connection] = {}
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with suppress(OSError, struct.error):
+            found.update(_parse(family, message) for message in _dump(family))
+    return found
+
+
+def _dump(family: int) -> Iterator[bytes]:
+    wanted = 1 << (_INET_DIAG_INFO - 1)
+    request = struct.pack("=BBBxI48x", family, socket.IPPROTO_TCP, wanted, _CONNECTED_STATES)
+    header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, 0, 0)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.settimeout(1.0)
+        kernel.send(header + request)
+        while True:
+            batch, offset = kernel.recv(1 << 16), 0
+            while offset < len(batch):
+                length, kind, *_ = _HEADER.unpack_from(batch, offset)
+                if kind != _SOCK_DIAG_BY_FAMILY:  # The end, or an error.
+                    return
+                yield batch[offset + _HEADER.size : offset + length]
+                offset += _aligned(length)
+
+
+def _parse(family: int, message: bytes) -> tuple[str, Connection]:
+    local_port, remote_port, local, remote, inode = _MESSAGE.unpack_from(message)
+    sent = received = 0
+    offset = _MESSAGE.size
+    while offset < len(message):
+        length, kind = _ATTRIBUTE.unpack_from(message, offset)
+        if kind == _INET_DIAG_INFO and length >= _ATTRIBUTE.size + _TCP_INFO_BYTES.size:
+            sent, received = _TCP_INFO_BYTES.unpack_from(message, offset + _ATTRIBUTE.size)
+        offset += _aligned(max(length, _ATTRIBUTE.size))
+    ends = _address(family, local, local_port), _address(family, remote, remote_port)
+    return f"socket:[{inode}]", Connection(*ends, sent, received)
+
+
+def _address(family: int, host: bytes, port: bytes) -> Address:
+    if family == socket.AF_INET or host.startswith(_MAPPED_IPV4):
+        name = socket.inet_ntoa(host[:4] if family == socket.AF_INET else host[12:])
+    else:
+        name = socket.inet_ntop(socket.AF_INET6, host)
+    return name, int.from_bytes(port, "big")
+
+
+def _aligned(length: int) -> int:
+    return (length + 3) & ~3

@@ -1,0 +1,167 @@
+"""What a line of source says about a wait: its calls, the locks it holds, the loop it is in."""
+
+import ast
+import importlib.util
+import os
+import stat
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+_LARGEST_FILE_BYTES = 4 << 20
+_LONGEST_LINE = 200
+_MOST_POLL_CALLS = 8
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class SourceFile:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._lines = text.split("\n")
+
+    @classmethod
+    def read(cls, path: str) -> "SourceFile | None":
+        try:
+            status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode):  # To open a FIFO would hang us too.
+                return None
+            if status.st_size > _LARGEST_FILE_BYTES:
+                return cls("")
+            with open(path, "rb") as file:
+                content = file.read()
+        except (OSError, ValueError):
+            return None
+        try:
+            return cls(importlib.util.decode_source(content))
+        except (SyntaxError, UnicodeError, LookupError):
+            return cls(content.decode("latin-1"))
+
+    def line(self, number: int) -> str:
+        within = 0 < number <= len(self._lines)
+        return self._lines[number - 1].strip()[:_LONGEST_LINE] if within else ""
+
+    @cached_property
+    def _tree(self) -> ast.Module:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return ast.parse(self._text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):  # The job's Python is newer.
+            return ast.Module(body=[], type_ignores=[])
+
+    def _path_to(self, line: int) -> list[ast.AST]:
+        """The innermost function or module, then each statement in it that holds the line."""
+        path: list[ast.AST] = [self._tree]
+        while inner := next(
+            (s for s in _statements_in(path[-1]) if s.lineno <= line <= (s.end_lineno or 0)), None
+        ):
+            path = [inner] if isinstance(inner, Definition) else [*path, inner]
+        return path
+
+    def facts(self, line: int) -> dict[str, Any]:
+        """The fields of a Frame that come from syntax."""
+        scope, *path = self._path_to(line)
+        if not path:
+            return {}
+        *outer, statement = path
+        # In `with a: b()` on one line, the thread may be in either part.
+        if outer and isinstance(outer[-1], ast.With) and getattr(outer[-1], "lineno", 0) == line:
+            entered = _contexts(outer.pop())
+        else:
+            entered = _contexts(statement)
+        calls = list(_header_calls(statement))
+        loops = [node for node in path if isinstance(node, ast.While)]
+        return {
+            "calls": tuple(dict.fromkeys(_dotted(call.func) for call in calls)),
+            "has_timeout": any(map(_has_timeout, calls)),
+            "enters": tuple(entered),
+            "holds": (*(n for node in outer for n in _contexts(node)), *_acquired(scope, line)),
+            "in_while": bool(loops),
+            "loop_calls": _all_calls(loops[-1]) if loops else (),
+        }
+
+    @cached_property
+    def _definitions(self) -> dict[str, list[Definition]]:
+        found: dict[str, list[Definition]] = {}
+        for node in ast.walk(self._tree):
+            if isinstance(node, Definition):
+                found.setdefault(node.name, []).append(node)
+        return found
+
+    def reachable_calls(self, line: int) -> set[str]:
+        """The last names of all that the function at `line` calls, directly or through other
+        functions of this file. "*" if it calls an argument, which could be anything."""
+        pending = [self._path_to(line)[0]]
+        names: set[str] = set()
+        while pending:
+            scope = pending.pop()
+            arguments = {node.arg for node in ast.walk(scope) if isinstance(node, ast.arg)}
+            for call in (node for node in ast.walk(scope) if isinstance(node, ast.Call)):
+                callee = _dotted(call.func)
+                name = "*" if callee in arguments else callee.rpartition(".")[2]
+                if name not in names:
+                    names.add(name)
+                    pending += self._definitions.get(name, [])
+        return names
+
+
+def _statements_in(node: ast.AST) -> Iterator[ast.stmt]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt):
+            yield child
+        elif isinstance(child, (ast.ExceptHandler, ast.match_case)):
+            yield from _statements_in(child)
+
+
+def _header_calls(statement: ast.AST) -> Iterator[ast.Call]:
+    """The statement's own calls, without those of the blocks under it."""
+    for child in ast.iter_child_nodes(statement):
+        if isinstance(child, (ast.expr, ast.withitem)):
+            yield from (node for node in ast.walk(child) if isinstance(node, ast.Call))
+
+
+def _all_calls(loop: ast.AST) -> tuple[str, ...]:
+    """Nothing for a long loop: that is a training loop, not a poll."""
+    names = {_dotted(node.func): None for node in ast.walk(loop) if isinstance(node, ast.Call)}
+    return tuple(names) if len(names) <= _MOST_POLL_CALLS else ()
+
+
+def _dotted(node: ast.expr) -> str:
+    if isinstance(node, ast.Attribute):
+        return f"{_dotted(node.value)}.{node.attr}"
+    if isinstance(node, ast.Subscript):
+        return f"{_dotted(node.value)}[]"
+    return node.id if isinstance(node, ast.Name) else "()"
+
+
+def _has_timeout(call: ast.Call) -> bool:
+    named = any(keyword.arg == "timeout" for keyword in call.keywords)
+    return named or (_dotted(call.func).endswith(".wait") and bool(call.args))
+
+
+def _contexts(statement: ast.AST) -> list[str]:
+    """What a `with` enters that could be a lock: a name, not a fresh object."""
+    if not isinstance(statement, ast.With):
+        return []
+    contexts = (item.context_expr for item in statement.items)
+    return [_dotted(context) for context in contexts if not isinstance(context, ast.Call)]
+
+
+def _acquired(scope: ast.AST, line: int) -> list[str]:
+    """The locks that `scope` acquires above `line`, and has not released by then."""
+    held: dict[str, None] = {}
+    pending, calls = list(_statements_in(scope)), []
+    while pending:
+        statement = pending.pop()
+        if statement.lineno < line and not isinstance(statement, (Definition, ast.ClassDef)):
+            pending += _statements_in(statement)
+            calls += [call for call in _header_calls(statement) if call.lineno < line]
+    for call in sorted(calls, key=lambda call: call.lineno):
+        lock, _, method = _dotted(call.func).rpartition(".")
+        if method == "acquire":
+            held[lock] = None
+        elif method == "release":
+            held.pop(lock, None)
+    return list(held)

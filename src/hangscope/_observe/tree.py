@@ -1,0 +1,55 @@
+"""Which processes belong to a job."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from hangscope._observe import procfs
+from hangscope._probe.identity import VARIABLES
+
+
+def descendants(roots: Iterable[int], leave_out: Collection[int] = ()) -> list[int]:
+    """The live ones among `roots` and all below them, parents first."""
+    children: dict[int, list[int]] = {}
+    for pid in psutil.pids():
+        if found := procfs.stat(pid):
+            children.setdefault(found.parent, []).append(pid)
+    pending = list(dict.fromkeys(roots))
+    seen = set(pending)
+    for pid in pending:
+        if pid not in leave_out:
+            pending += [child for child in children.get(pid, ()) if child not in seen]
+            seen.update(children.get(pid, ()))
+    return [pid for pid in pending if pid not in leave_out and procfs.is_alive(pid)]
+
+
+@dataclass
+class Member:
+    """What the kernel says of one process."""
+
+    pid: int
+    stat: procfs.Stat
+    command: list[str]
+    folder: str
+    environment: dict[str, str]
+    is_python: bool
+
+    @classmethod
+    def read(cls, pid: int) -> "Member | None":
+        stat = procfs.stat(pid)
+        if stat is None:
+            return None
+        member = cls(pid, stat, [], "", {}, is_python=False)
+        program = ""
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            member.command = process.cmdline()
+            program = process.exe()
+            member.folder = process.cwd()
+            environment = process.environ()
+            member.environment = {n: environment[n] for n in VARIABLES if n in environment}
+        names = (program, stat.name, *member.command[:1])
+        member.is_python = any("python" in name.rpartition("/")[2].lower() for name in names)
+        return member

@@ -1,0 +1,157 @@
+"""The guest inside the job: standard library only, Python 3.9 and later.
+
+It never prints, raises or imports a framework. Every Python process of the job runs this file,
+so it does next to nothing: the agent and its thread start only once a framework is imported,
+or `beat` or `section` is used.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    from .agent import Agent
+
+# The name under which a job imports a framework, and the probe's module for it.
+FRAMEWORKS = {"torch": "pytorch"}
+
+# Near SIGRTMAX. Applications count their real-time signals up from SIGRTMIN.
+STACK_SIGNAL = 61
+STACK_FILE = "signalled-stacks.txt"
+
+_PR_SET_PTRACER = 0x59616D61
+_HIGH_DESCRIPTOR = 200
+
+settings: dict[str, Any] | None = None
+agent: Agent | None = None
+
+
+def inject(new_settings: dict[str, Any]) -> None:
+    """Watch this process from its start to its end."""
+    install(new_settings)
+    _answer_stack_signal(new_settings["folder"])
+
+
+def install(new_settings: dict[str, Any]) -> None:
+    global settings
+    settings = new_settings
+    allow_ptrace()
+    sys.meta_path.insert(0, _ImportWatcher)
+    for name in FRAMEWORKS:
+        if name in sys.modules:
+            _on_import(name)
+
+
+def uninstall() -> None:
+    global settings, agent
+    if _ImportWatcher in sys.meta_path:
+        sys.meta_path.remove(_ImportWatcher)
+    if agent is not None:
+        agent.close()
+    settings = agent = None
+
+
+def wake() -> Agent | None:
+    """Return this process's running agent, or None if nothing watches it."""
+    global agent, settings
+    if settings is None:
+        return None
+    try:
+        if agent is None:
+            from .agent import Agent
+
+            agent = Agent(settings)
+        agent.start()
+    except Exception:  # The supervisor is gone, or the disk is full. The job goes on without us.
+        settings = None
+        return None
+    return agent
+
+
+def allow_ptrace() -> None:
+    """Under Yama's scope 1, let the supervisor's py-spy read this process."""
+    if settings is None or not settings.get("ptracer"):
+        return
+    try:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(settings["ptracer"]), 0, 0, 0)
+    except Exception:
+        pass
+
+
+def _answer_stack_signal(folder: str) -> None:
+    """Prepare the last resort: a stack from a process that neither we nor py-spy can read."""
+    import faulthandler
+    import fcntl
+
+    signals = sys.modules["_signal"]
+    if signals.getsignal(STACK_SIGNAL) != signals.SIG_DFL:
+        return
+    low = os.open(os.path.join(folder, STACK_FILE), os.O_WRONLY | os.O_APPEND)
+    try:
+        # Shell scripts and servers count on the low descriptors being theirs.
+        high = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+    finally:
+        os.close(low)
+    faulthandler.register(STACK_SIGNAL, file=high, all_threads=True)
+
+
+def _on_import(name: str) -> None:
+    running = wake()
+    if running is not None:
+        running.adopt(FRAMEWORKS[name], sys.modules[name])
+
+
+class _ImportWatcher:
+    """A finder that finds nothing of its own, and tells us when a framework has been imported."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in FRAMEWORKS or cls not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:
+            find = getattr(finder, "find_spec", None)
+            spec: ModuleSpec | None = find(name, path, target) if find else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec.loader, name)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: Any, name: str) -> None:
+        self._loader = loader
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        if self._name in sys.modules:
+            _on_import(self._name)
+
+
+def _after_fork() -> None:
+    allow_ptrace()
+    if agent is not None:
+        agent.after_fork_in_child()
+
+
+# Fork handlers cannot be unregistered, so there is one set for the life of the process.
+os.register_at_fork(
+    before=lambda: agent.before_fork() if agent else None,
+    after_in_parent=lambda: agent.after_fork_in_parent() if agent else None,
+    after_in_child=_after_fork,
+)

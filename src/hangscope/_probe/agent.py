@@ -1,0 +1,244 @@
+"""Counts a process's heartbeats, publishes them, and answers the supervisor's questions."""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import json
+import os
+from _thread import RLock, get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import CLOCK_MONOTONIC, clock_gettime
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from . import identity, slot
+from .threads import describe_threads
+from .ticker import Ticker
+
+if TYPE_CHECKING:
+    from .frameworks import Framework
+
+_LOCK_WITHIN_S = 2.0
+
+
+def now() -> float:
+    """The supervisor's clock. Tests in a job may fake `time.monotonic`; they leave this alone."""
+    return clock_gettime(CLOCK_MONOTONIC)
+
+
+class Agent:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = settings
+        self.frameworks: list[Framework] = []
+        self.blind_spots: list[str] = []
+        self._adopted: set[str] = set()
+        self._reset()
+        atexit.register(self._at_exit)
+
+    def _reset(self) -> None:
+        # The hot path only adds to these. The thread does everything else.
+        self.steps = self.batches = self.beats = self.events = 0
+        self.rank: int | None = None
+        self.world_size: int | None = None
+        self.running = False
+        self._lock = RLock()
+        self._slot: slot.Slot | None = None
+        self._ticker: Ticker | None = None
+        self._forks = 0
+        self._sections: list[dict[str, Any]] = []
+        self._operations = self._progress = self._answered = 0
+        self._progress_at: float | None = None
+        self._exiting = self._closed = False
+        self._environment: dict[str, str] = {}
+
+    def path(self, suffix: str) -> str:
+        return os.path.join(self.settings["folder"], f"{os.getpid()}{suffix}")
+
+    def start(self) -> None:
+        if self.running:
+            return
+        with self.between_sweeps():
+            if self.running or self._exiting or self._closed:
+                return
+            self._slot = slot.Slot(self.path(slot.SUFFIX))
+            self._note_environment()
+            self._ticker = Ticker(self._tick)
+            self.running = True
+            self._publish()
+
+    def adopt(self, adapter: str, module: ModuleType) -> None:
+        """Start following a framework that the job has imported."""
+        if adapter in self._adopted:
+            return
+        self._adopted.add(adapter)
+        try:
+            found = importlib.import_module(f".frameworks.{adapter}", __package__)
+            self.frameworks.append(found.adopt(self, module))
+        except Exception as error:
+            self.blind_spots.append(f"The probe cannot follow this {module.__name__}: {error!r}.")
+
+    def claim(self, rank: int, world_size: int) -> None:
+        """The framework has said which rank this is, which outweighs the environment."""
+        with suppress(Exception), self.between_sweeps():
+            self.rank, self.world_size = int(rank), int(world_size)
+            self.start()
+            self._note_environment()
+            self._publish()
+
+    def open_section(self, name: str, timeout_s: float) -> dict[str, Any]:
+        section = {"name": name[:200], "timeout_s": timeout_s}
+        with self._published():
+            self._sections.append(section)
+        return section
+
+    def close_section(self, section: dict[str, Any]) -> None:
+        with self._published():
+            self._sections = [other for other in self._sections if other is not section]
+
+    @contextmanager
+    def _published(self) -> Iterator[None]:
+        """Publish a change at once: the caller's next line may hold the GIL for an hour."""
+        with self.between_sweeps():
+            yield
+            self.events += 1
+            self._publish()
+
+    @contextmanager
+    def between_sweeps(self) -> Iterator[None]:
+        """Keep the thread out of the framework, but never make the job wait long for that."""
+        lock = self._lock
+        locked = lock.acquire(timeout=_LOCK_WITHIN_S)
+        try:
+            yield
+        finally:
+            if locked:
+                lock.release()
+
+    def _tick(self) -> None:
+        with self._lock:
+            if self._slot is None or self._exiting:
+                return
+            serial, wanted = self._slot.request()
+            asked = serial != self._answered
+            self._sweep(asked)
+            if asked:
+                self._answered = serial
+                self._answer(serial, wanted)
+
+    def _sweep(self, asked: bool) -> None:
+        stepping = self._count() != self._progress
+        for framework in self.frameworks:
+            with suppress(Exception):
+                self._operations += framework.sample(stepping=stepping, exact=asked)
+        self._publish()
+
+    def _count(self) -> int:
+        return self.steps + self.batches + self.beats + self.events + self._operations
+
+    def _publish(self) -> None:
+        if self._slot is None:
+            return
+        if self._count() != self._progress:
+            self._progress, self._progress_at = self._count(), now()
+        self._slot.publish(
+            {
+                "pid": os.getpid(),
+                "parent": os.getppid(),
+                "probe_tid": self._ticker.tid if self._ticker else 0,
+                "rank": self.rank,
+                "world_size": self.world_size,
+                "environment": self._environment,
+                "steps": self.steps,
+                "batches": self.batches,
+                "beats": self.beats,
+                "operations": self._operations,
+                "progress_at": self._progress_at,
+                "sampled_at": now(),
+                "sections": self._sections[-16:],
+                "exiting": self._exiting,
+                "profiler": next(filter(None, (f.profiler() for f in self.frameworks)), None),
+            }
+        )
+
+    def _answer(self, serial: int, wanted: int) -> None:
+        answer = {"serial": serial, "threads": describe_threads(), "terminal": os.isatty(0)}
+        for framework in self.frameworks:
+            try:
+                answer.update(framework.describe(wanted))
+            except Exception as error:
+                self.note_blind_spot(f"The probe could not read the collectives: {error!r}.")
+        answer["blind_spots"] = self.blind_spots
+        self.write(slot.ANSWER_SUFFIX, json.dumps(answer).encode())
+
+    def write(self, suffix: str, content: bytes) -> None:
+        """Hand the supervisor a file, whole."""
+        with open(self.path(".part"), "wb") as file:
+            file.write(content)
+        os.replace(self.path(".part"), self.path(suffix))
+
+    def note_blind_spot(self, text: str) -> None:
+        if text not in self.blind_spots:
+            self.blind_spots.append(text)
+
+    def _note_environment(self) -> None:
+        self._environment = {
+            name: os.environ[name][:100] for name in identity.VARIABLES if name in os.environ
+        }
+
+    def before_fork(self) -> None:
+        """Stop the thread, so that the child inherits no lock of torch's or ours from it."""
+        with suppress(Exception):
+            for framework in self.frameworks:
+                framework.rest(for_good=False)
+        with suppress(Exception):
+            with self.between_sweeps():
+                self._forks += 1
+                # A job that forks faster than the thread ticks would otherwise look silent.
+                self._publish()
+            self._stop_thread()
+
+    def after_fork_in_parent(self) -> None:
+        with suppress(Exception), self.between_sweeps():
+            self._forks = max(0, self._forks - 1)
+            if self.running and not self._forks and self._ticker is None:
+                self._ticker = Ticker(self._tick)
+
+    def after_fork_in_child(self) -> None:
+        """Most children are workers. One that turns out to be a rank starts a thread then."""
+        self._reset()
+        for framework in self.frameworks:
+            with suppress(Exception):
+                framework.forked(get_ident())
+
+    def _stop_thread(self) -> None:
+        with self.between_sweeps():
+            ticker, self._ticker = self._ticker, None
+        if ticker is not None:
+            ticker.stop()
+
+    def _at_exit(self) -> None:
+        """A thread that is inside torch when the interpreter ends aborts the process."""
+        with suppress(Exception):
+            for framework in self.frameworks:
+                framework.rest(for_good=True)
+        with suppress(Exception):
+            with self.between_sweeps():
+                self._exiting, self.running = True, False
+                self._publish()
+            self._stop_thread()
+
+    def close(self) -> None:
+        """Leave the process as it was found."""
+        atexit.unregister(self._at_exit)
+        self._closed, self.running = True, False
+        self._stop_thread()
+        for framework in self.frameworks:
+            with suppress(Exception):
+                framework.close()
+        with suppress(Exception), self.between_sweeps():
+            page, self._slot = self._slot, None
+            if page is not None:
+                page.close()
+                os.unlink(self.path(slot.SUFFIX))

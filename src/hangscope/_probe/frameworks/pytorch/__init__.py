@@ -1,0 +1,110 @@
+"""PyTorch: heartbeats from optimizer steps, DataLoader batches and collectives."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ... import slot
+from ...patches import Function, Patches
+from .groups import Groups
+from .own_profiler import OwnProfiler
+from .profiling import Profiling
+from .recorder import FlightRecorder
+
+if TYPE_CHECKING:
+    from ...agent import Agent
+
+
+def adopt(agent: Agent, torch: Any) -> PyTorch:
+    return PyTorch(agent, torch)
+
+
+class PyTorch:
+    def __init__(self, agent: Agent, torch: Any) -> None:
+        self._agent = agent
+        self._torch = torch
+        self._patches = Patches(self._hide_from_dynamo)
+        main_thread = threading.main_thread().ident or 0
+        self._count_steps()
+        self._count_batches()
+        recorder = FlightRecorder(agent, torch, self._patches)
+        self._groups = Groups(agent, self._patches, recorder, main_thread)
+        self._own_profiler = OwnProfiler(agent, self._patches, self._in_window_call)
+        self._profiling = None
+        if agent.settings.get("profile"):
+            self._profiling = Profiling(agent, torch, self._patches, recorder, main_thread)
+
+    def _in_window_call(self) -> bool:
+        return self._profiling is not None and self._profiling.is_calling()
+
+    def _hide_from_dynamo(self, function: Function) -> None:
+        """Dynamo skips torch's own frames, but would try to compile a wrapper of ours."""
+        with suppress(Exception):
+            frames = self._torch._C._dynamo.eval_frame
+            if hasattr(frames, "skip_code"):
+                frames.skip_code(function.__code__)
+            else:
+                skip = frames._FrameAction.SKIP
+                frames.set_code_exec_strategy(
+                    function.__code__, frames._FrameExecStrategy(skip, skip)
+                )
+
+    def _count_steps(self) -> None:
+        agent = self._agent
+
+        # Anything more, such as reading the clock, makes Dynamo warn.
+        def count_step(*_: Any) -> None:
+            agent.steps += 1
+
+        try:
+            optimizers = sys.modules["torch.optim.optimizer"]
+            self._hide_from_dynamo(count_step)
+            self._patches.on_undo(optimizers.register_optimizer_step_post_hook(count_step).remove)
+        except (KeyError, AttributeError):
+            agent.note_blind_spot("Optimizer steps are not counted: this torch has no step hook.")
+
+    def _count_batches(self) -> None:
+        agent = self._agent
+
+        def counted(original: Function) -> Function:
+            def __next__(iterator: Any) -> Any:
+                batch = original(iterator)
+                agent.batches += 1
+                return batch
+
+            return __next__
+
+        loaders = sys.modules.get("torch.utils.data.dataloader")
+        iterator = getattr(loaders, "_BaseDataLoaderIter", None)
+        if not self._patches.wrap(iterator, "__next__", counted):
+            agent.note_blind_spot("Batches are not counted: this torch has no _BaseDataLoaderIter.")
+
+    def sample(self, stepping: bool, exact: bool) -> int:
+        return self._groups.sample(stepping, exact)
+
+    def describe(self, wanted: int) -> dict[str, Any]:
+        if wanted == slot.RESCUE:
+            self._own_profiler.rescue_trace()
+            return {}
+        return self._groups.describe(history=wanted == slot.HISTORY)
+
+    def profiler(self) -> dict[str, Any] | None:
+        return self._own_profiler.state
+
+    def rest(self, for_good: bool) -> None:
+        profiling = self._profiling
+        if profiling and profiling.windows.is_open and (for_good or profiling.can_stop()):
+            profiling.windows.close()
+
+    def forked(self, main_thread: int) -> None:
+        self._groups.reset(main_thread)
+        self._own_profiler.reset()
+        if self._profiling is not None:
+            self._profiling.reset(main_thread)
+
+    def close(self) -> None:
+        self.rest(for_good=True)
+        self._patches.undo()

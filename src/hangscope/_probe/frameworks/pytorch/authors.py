@@ -1,0 +1,57 @@
+"""Which groups only a background thread uses, so that its pings do not pass for progress."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from time import monotonic
+
+from .recorder import HOST, FlightRecorder
+
+_FIRST_REFRESH_S = 1.0
+_LONGEST_REFRESH_S = 30.0
+
+
+class Authors:
+    """Only the flight recorder's entries name their thread, and a dump costs milliseconds. So the
+    answer is refreshed less and less often while it stays the same."""
+
+    def __init__(self, recorder: FlightRecorder, main_thread: int) -> None:
+        self._recorder = recorder
+        self._main_thread = main_thread
+        self._background: set[str] = set()
+        self._moving: set[str] = set()
+        self._last_record = -1
+        self._refresh_s = _FIRST_REFRESH_S
+        self._refreshed_at = 0.0
+
+    def in_foreground(self, moved: set[str], exact: bool) -> set[str]:
+        """Those of the groups that have just moved which the training thread moved."""
+        others = {str(ident) for ident in list(getattr(sys.modules["threading"], "_active", ()))}
+        others.discard(str(self._main_thread))
+        if not others or not self._recorder.has(HOST):
+            return moved
+        if moved != self._moving:
+            self._moving, self._refresh_s = moved, _FIRST_REFRESH_S
+        if not exact and monotonic() - self._refreshed_at < self._refresh_s:
+            return moved - self._background
+        return (moved - self._background) | self._refresh(others)
+
+    def _refresh(self, others: set[str]) -> set[str]:
+        """Returns the groups that were taken for background wrongly."""
+        entries = pickle.loads(self._recorder.dump(HOST, entries=True)).get("entries", [])
+        foreground: set[str] = set()
+        background: set[str] = set()
+        for entry in entries:
+            if entry["record_id"] > self._last_record:
+                # Autograd's threads are unknown to `threading`, and work for the training thread.
+                # A thread that has the default group to itself is the training thread.
+                name, label = entry["process_group"]
+                by_other = entry.get("thread_id") in others and label != "default_pg"
+                (background if by_other else foreground).add(name)
+        self._last_record = max((e["record_id"] for e in entries), default=self._last_record)
+        mistaken = self._background & foreground
+        self._background = (self._background | background) - foreground
+        self._refreshed_at = monotonic()
+        self._refresh_s = min(2 * self._refresh_s, _LONGEST_REFRESH_S)
+        return mistaken

@@ -1,0 +1,61 @@
+"""Notes what the job's own profiler is doing, and saves its trace when the job is to be ended."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ...patches import Function, Patches
+from ...windows import TRACE_SUFFIX
+
+if TYPE_CHECKING:
+    from ...agent import Agent
+
+_PHASE_AFTER = {"_prepare_trace": "warmup", "_start_trace": "recording", "__exit__": "stopped"}
+
+
+class OwnProfiler:
+    def __init__(self, agent: Agent, patches: Patches, is_ours: Callable[[], bool]) -> None:
+        """`is_ours` says whether a call comes from one of hangscope's windows."""
+        self._agent = agent
+        self._is_ours = is_ours
+        self.reset()
+        profile = getattr(sys.modules.get("torch.autograd.profiler"), "profile", None)
+        for method, phase in _PHASE_AFTER.items():
+            patches.wrap(profile, method, partial(self._noting, phase))
+        patches.wrap(profile, "export_chrome_trace", self._noting_export)
+
+    def reset(self) -> None:
+        self.state: dict[str, Any] | None = None
+        self._unsaved: weakref.ref[Any] | None = None
+
+    def _noting(self, phase: str, original: Function) -> Function:
+        def change_phase(profile: Any, *args: Any, **kwargs: Any) -> Any:
+            result = original(profile, *args, **kwargs)
+            if not self._is_ours() and getattr(profile, "enabled", True):
+                self.state = {"phase": phase}
+                self._unsaved = weakref.ref(profile) if phase == "stopped" else None
+            return result
+
+        return change_phase
+
+    def _noting_export(self, original: Function) -> Function:
+        def export(*args: Any, **kwargs: Any) -> Any:
+            self._unsaved = None  # A trace can be saved only once.
+            return original(*args, **kwargs)
+
+        return export
+
+    def rescue_trace(self) -> None:
+        """Only a profiler that has stopped: to stop one from this thread crashes the process."""
+        profile = self._unsaved() if self._unsaved else None
+        if profile is not None:
+            with suppress(Exception):
+                unfinished = self._agent.path(".rescued.json")
+                profile.export_chrome_trace(unfinished)
+                os.replace(unfinished, self._agent.path(f".own{TRACE_SUFFIX}"))

@@ -1,0 +1,157 @@
+"""`--profile`: torch.profiler, driven by whatever the job has for steps."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from _thread import get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, Any
+
+from ... import windows
+from ...patches import Function, Patches
+from .recorder import FlightRecorder
+from .scopes import OpenScopes, inside_native_scope
+
+if TYPE_CHECKING:
+    from ...agent import Agent
+
+_COLLECTIVES = ("allreduce", "broadcast", "allgather", "alltoall_base", "barrier", "reduce", "send")
+_STEP_ASIDE_WITHIN_S = 10.0
+
+
+class Profiling:
+    def __init__(
+        self, agent: Agent, torch: Any, patches: Patches, recorder: FlightRecorder, main_thread: int
+    ) -> None:
+        self._agent = agent
+        self._torch = torch
+        self._is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+        self._yielded = self._paused = False
+        self._profile: Any = None
+        self._scopes = OpenScopes(torch, recorder, self._is_compiling)
+        self.reset(main_thread)
+        profiler = sys.modules.get("torch.autograd.profiler")
+        legacy = sys.modules.get("torch.autograd.profiler_legacy")
+        patches.before(profiler, "_prepare_profiler", self._step_aside)
+        patches.before(legacy, "_enable_profiler_legacy", self._step_aside)
+        guarded = (
+            patches.before(profiler, "_run_on_profiler_start", self._step_aside)
+            and self._scopes.follow(patches)
+            and hasattr(torch._C, "_current_graph_task_id")
+        )
+        if guarded:
+            self._tick_on_steps(patches)
+        else:
+            agent.note_blind_spot("Not profiled: this torch lacks the hooks that make it safe.")
+
+    def reset(self, main_thread: int) -> None:
+        self.windows = windows.Windows(self._agent, self, main_thread)
+        self._caller: int | None = None
+        if self._profile is not None:  # Forked inside a window, which nobody here will close.
+            self.pause()
+            self._yielded, self._inherited, self._profile = True, self._profile, None
+        self.windows.enabled = not self._yielded
+
+    def _tick_on_steps(self, patches: Patches) -> None:
+        def on_optimizer_step(*_: Any) -> None:
+            if not self._is_compiling():
+                self.windows.tick(windows.OPTIMIZER)
+
+        patches.hide(on_optimizer_step)
+        optimizers = sys.modules["torch.optim.optimizer"]
+        patches.on_undo(optimizers.register_optimizer_step_post_hook(on_optimizer_step).remove)
+        loader = getattr(sys.modules["torch.utils.data.dataloader"], "_BaseDataLoaderIter", None)
+        patches.wrap(loader, "__next__", partial(self._ticking, windows.BATCH))
+        autograd = self._torch.autograd
+        patches.wrap(autograd, "_engine_run_backward", partial(self._ticking, windows.BACKWARD))
+        group = getattr(self._torch.distributed, "ProcessGroup", None)
+        for method in _COLLECTIVES:
+            patches.wrap(group, method, partial(self._ticking, windows.COLLECTIVE))
+
+    def _ticking(self, source: int, original: Function) -> Function:
+        def ticking(*args: Any, **kwargs: Any) -> Any:
+            if not self._is_compiling():
+                self.windows.tick(source)
+            return original(*args, **kwargs)
+
+        return ticking
+
+    def _step_aside(self) -> None:
+        """Two profilers at once crash the process, so ours ends for good when the job's starts."""
+        if self.is_calling():
+            return
+        self._yielded = True
+        self.windows.enabled = False
+        self.windows.close()
+        # From another thread, only the training thread's next tick can close the window.
+        deadline = monotonic() + _STEP_ASIDE_WITHIN_S
+        while self._profile is not None and monotonic() < deadline:
+            sleep(0.01)
+
+    def is_calling(self) -> bool:
+        return self._caller == get_ident()
+
+    def _at_safe_point(self) -> bool:
+        """Not inside backward, which restores the thread's profiler state when it returns."""
+        cuda = self._torch.cuda
+        capturing = cuda.is_initialized() and cuda.is_current_stream_capturing()
+        return self._torch._C._current_graph_task_id() == -1 and not capturing
+
+    def can_start(self) -> bool:
+        return (
+            self._agent.running
+            and self._at_safe_point()
+            and not inside_native_scope()
+            and not self._torch.autograd._profiler_enabled()
+        )
+
+    def can_stop(self) -> bool:
+        return self._at_safe_point() and not self._scopes.any_in_flight()
+
+    def pause(self) -> None:
+        self._torch.autograd._enable_record_function(False)
+        self._paused = True
+
+    def start(self) -> None:
+        profiler = self._torch.profiler
+        activities = [profiler.ProfilerActivity.CPU]
+        if self._torch.cuda.is_initialized():
+            activities.append(profiler.ProfilerActivity.CUDA)
+        with self._calling():
+            self._profile = profiler.profile(activities=activities)
+            try:
+                self._profile.start()
+            except Exception:
+                self._profile = None
+                raise
+        self._scopes.window_opened()
+
+    def stop(self, path: str) -> None:
+        with self._calling():
+            try:
+                self._scopes.window_closes()
+                if self._paused:
+                    self._torch.autograd._enable_record_function(True)
+                    self._paused = False
+                # Otherwise it synchronizes the device, which never returns while a receive
+                # is waiting for something that this rank has yet to do.
+                with suppress(AttributeError):
+                    self._profile.profiler.use_device = None
+                self._profile.stop()
+                self._profile.export_chrome_trace(path)
+            finally:
+                self._profile = None
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        self._caller = get_ident()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                yield
+        finally:
+            self._caller = None

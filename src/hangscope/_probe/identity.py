@@ -1,0 +1,15 @@
+"""The environment variables by which launchers tell a process who it is."""
+
+RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+WORLD_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS")
+LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+
+# Nothing else of a job's environment is ever kept.
+VARIABLES = (
+    *RANK_VARIABLES,
+    *WORLD_SIZE_VARIABLES,
+    *LOCAL_SIZE_VARIABLES,
+    "LOCAL_RANK",
+    "MASTER_PORT",
+    "TORCHELASTIC_RUN_ID",
+)

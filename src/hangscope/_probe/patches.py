@@ -1,0 +1,58 @@
+"""Changes to a framework's classes and modules, which can all be taken back."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+class Patches:
+    def __init__(self, hide: Callable[[Function], None]) -> None:
+        """`hide` keeps a function of ours from the framework's compiler."""
+        self.hide = hide
+        self._undo: list[Callable[[], object]] = []
+
+    def wrap(self, owner: Any, name: str, make_wrapper: Callable[[Function], Function]) -> bool:
+        """Replace `owner.name` by `make_wrapper(original)`. False if there is no such name."""
+        original = getattr(owner, name, None)
+        if original is None:
+            return False
+        stored = vars(owner).get(name)
+        wrapper = make_wrapper(original)
+        self.hide(wrapper)
+        setattr(owner, name, functools.wraps(original)(wrapper))
+
+        def undo() -> None:
+            if vars(owner).get(name) is not wrapper:
+                return  # The job has wrapped our wrapper, and would lose its own.
+            if stored is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, stored)
+
+        self.on_undo(undo)
+        return True
+
+    def before(self, owner: Any, name: str, action: Callable[[], object]) -> bool:
+        """Call `action`, which must not raise, ahead of every call of `owner.name`."""
+
+        def make_wrapper(original: Function) -> Function:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                action()
+                return original(*args, **kwargs)
+
+            return wrapper
+
+        return self.wrap(owner, name, make_wrapper)
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        self._undo.append(action)
+
+    def undo(self) -> None:
+        while self._undo:
+            with suppress(Exception):
+                self._undo.pop()()

@@ -1,0 +1,80 @@
+"""Equal stacks, grouped so that each is shown once."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+from hangscope._model.evidence import Evidence, Frame, Process, Thread
+from hangscope._model.names import show_process, show_processes, show_thread
+from hangscope._model.report import Report
+from hangscope._model.words import show_ranks
+
+
+@dataclass
+class StackGroup:
+    # The first of the equal threads.
+    thread: Thread
+    is_main: bool
+    is_blamed: bool
+    processes: list[Process] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        first = self.processes[0]
+        owners = {p.rank for p in self.processes if p.role == "child" and p.rank is not None}
+        if first.role == "child" and len(self.processes) > 1:
+            label = f"{len(self.processes)} child processes"
+        else:
+            label = show_process(first) if first.role == "child" else show_processes(self.processes)
+        label += f" of {show_ranks(owners)}" if owners else ""
+        return label if self.is_main else f"{label}, {show_thread(self.thread)}"
+
+    @property
+    def user_frames(self) -> list[Frame]:
+        return [frame for frame in self.thread.frames if frame.origin == "user"]
+
+
+def all_stacks(evidence: Evidence, report: Report) -> list[StackGroup]:
+    """Every thread of every process, the blamed first."""
+    return _group(evidence, report, lambda *_: True, lambda t: (t.frames, t.native_frames))
+
+
+def telling_stacks(evidence: Evidence, report: Report) -> list[StackGroup]:
+    """Each rank's main thread, and whatever else runs the user's code in a blamed rank."""
+    has_ranks = any(process.role == "rank" for process in evidence.processes)
+
+    def is_telling(process: Process, thread: Thread, is_blamed: bool) -> bool:
+        if process.role == "rank" and thread is process.threads[0]:
+            return bool(thread.frames)
+        return (is_blamed or not has_ranks) and thread.user_frame is not None
+
+    def user_part(thread: Thread) -> Hashable:
+        return tuple(frame for frame in thread.frames if frame.origin == "user") or thread.frames
+
+    return _group(evidence, report, is_telling, user_part)
+
+
+def _group(
+    evidence: Evidence,
+    report: Report,
+    include: Callable[[Process, Thread, bool], bool],
+    key_of: Callable[[Thread], Hashable],
+) -> list[StackGroup]:
+    culprits = [culprit for finding in report.findings for culprit in finding.culprits]
+    ranks = {culprit.rank for culprit in culprits if culprit.rank is not None}
+    pids = {(culprit.host, culprit.pid) for culprit in culprits}
+    groups: dict[Hashable, StackGroup] = {}
+    for process in _in_order(evidence.processes):
+        is_blamed = process.rank in ranks or (process.host, process.pid) in pids
+        for thread in process.threads:
+            if include(process, thread, is_blamed):
+                is_main = thread is process.threads[0]
+                alone = "" if thread.frames else (process.name, process.state)
+                key = (is_blamed, process.role, is_main, key_of(thread), alone)
+                group = groups.setdefault(key, StackGroup(thread, is_main, is_blamed))
+                if not group.processes or group.processes[-1] is not process:
+                    group.processes.append(process)
+    return sorted(groups.values(), key=lambda group: not group.is_blamed)
+
+
+def _in_order(processes: Iterable[Process]) -> list[Process]:
+    return sorted(processes, key=lambda p: (p.rank is None, p.rank or 0, p.role != "rank"))

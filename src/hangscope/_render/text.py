@@ -1,0 +1,174 @@
+"""The report for a terminal, and its longer form for report.txt."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import click
+
+from hangscope._model.durations import show_duration
+from hangscope._model.evidence import Evidence, Frame, Process
+from hangscope._model.names import show_process
+from hangscope._model.report import Finding, Report
+from hangscope._model.words import printable
+from hangscope._render.stacks import StackGroup, all_stacks, telling_stacks
+
+WIDTH = 100
+_MOST_FINDINGS = 3
+_MOST_GROUPS = 5
+_MOST_FRAMES = 3
+_MOST_NATIVE_FRAMES = 3
+_LABEL_WIDTH = 14
+
+
+def inert(line: str) -> str:
+    """One line that neither a terminal nor a CI runner takes for a command."""
+    line = re.sub(r"##(?=\w*\[)", "## ", printable(line))
+    return re.sub(r"^(\s*)::", r"\1\\::", line)
+
+
+def headline(report: Report) -> str:
+    first = report.findings[0] if report.findings else None
+    stall = f"{show_duration(report.stall_s)} without progress" if report.stall_s else ""
+    after = f" after {stall}" if stall else ""
+    if report.outcome == "hang" and first and first.certainty == "proved":
+        return f"deadlock, proved{after}"
+    if report.outcome == "hang":
+        return f"hang ({first.kind}, {first.certainty}){after}" if first else f"hang{after}"
+    if report.outcome == "running":
+        return "no hang is seen"
+    ending = {
+        "finished": "the job finished",
+        "failed": f"the job failed with status {report.exit_status}",
+        "deadline": "the deadline passed",
+        "interrupted": "the job was interrupted",
+    }[report.outcome]
+    return f"{ending} in a stall; this was seen{after}" if first else ending
+
+
+def terminal_report(
+    report: Report, evidence: Evidence | None, path: str = "", width: int = WIDTH
+) -> str:
+    """Styled. `click.unstyle` makes it plain."""
+    color = "green" if report.outcome in ("finished", "running") else "red"
+    blocks = [[click.style(inert(f"hangscope: {headline(report)}"), fg=color, bold=True)]]
+    shown = report.findings[:_MOST_FINDINGS]
+    blocks += [_wrap(finding.summary, width) for finding in shown]
+    if len(report.findings) > len(shown):
+        blocks.append([f"report.json has {len(report.findings) - len(shown)} more findings."])
+    if evidence is not None:
+        blocks.append(list(_brief_stacks(telling_stacks(evidence, report), width)))
+    closing = [line for advice in _advice(shown) for line in _wrap(advice, width, "Fix: ")]
+    closing += [line for spot in report.blind_spots for line in _wrap(spot, width, "Not seen: ")]
+    blocks.append([*closing, inert(f"Report: {path}")] if path else closing)
+    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+
+def notice(lead: str, findings: Sequence[Finding], evidence: Evidence, advise: bool) -> str:
+    """What a job that is left running is doing."""
+    shown = tuple(findings[:_MOST_FINDINGS])
+    groups = telling_stacks(evidence, Report(outcome="running", findings=shown))
+    lines = [line for finding in shown for line in _wrap(finding.summary, WIDTH - 2)]
+    lines += _brief_stacks([group for group in groups if group.is_blamed], WIDTH - 2)
+    lines += [line for advice in _advice(shown) if advise for line in _wrap(advice, WIDTH - 2)]
+    return "\n  ".join([click.style(inert(f"hangscope: {lead}"), fg="yellow"), *lines])
+
+
+def full_report(report: Report, evidence: Evidence | None) -> str:
+    parts = [click.unstyle(terminal_report(report, evidence))]
+    parts += ["\n".join(_wrap(f.summary, WIDTH)) + "\n" for f in report.findings[_MOST_FINDINGS:]]
+    if evidence is not None and (groups := all_stacks(evidence, report)):
+        parts += [heartbeat_table(evidence), "All stacks, innermost frame first:\n"]
+        parts += ["".join(f"{inert(line)}\n" for line in _whole_stack(group)) for group in groups]
+    return "\n".join(part for part in parts if part)
+
+
+def _advice(findings: Sequence[Finding]) -> list[str]:
+    return list(dict.fromkeys(finding.advice for finding in findings if finding.advice))
+
+
+def _wrap(text: str, width: int, lead: str = "") -> list[str]:
+    lines = textwrap.wrap(
+        lead + printable(text),
+        width,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [inert(line) for line in lines]
+
+
+def _brief_stacks(groups: Sequence[StackGroup], width: int) -> Iterator[str]:
+    shown = [(group, _brief_frames(group)) for group in groups[:_MOST_GROUPS]]
+    column = max((len(_where(frame)) for _, frames in shown for frame in frames), default=0)
+    for group, frames in shown:
+        rows = [f"{_where(frame):{min(column, 40)}}  {frame.source}".rstrip() for frame in frames]
+        native = [f.function for f in group.thread.native_frames if not f.function.startswith("0x")]
+        if native and group.is_blamed:
+            rows.append(f"native: {' < '.join(native[:_MOST_NATIVE_FRAMES])}")
+        label = inert(group.label)
+        style = {"fg": "red"} if group.is_blamed else {}
+        if len(label) >= _LABEL_WIDTH - 1:
+            yield click.style(label, bold=True, **style)  # type: ignore[arg-type]
+            label = ""
+        for row in rows:
+            lead = click.style(label, bold=True, **style) if label else ""  # type: ignore[arg-type]
+            yield lead + " " * (_LABEL_WIDTH - len(label)) + _cut(inert(row), width - _LABEL_WIDTH)
+            label = ""
+    if len(groups) > len(shown):
+        yield f"report.txt has {len(groups) - len(shown)} more stacks."
+
+
+def _brief_frames(group: StackGroup) -> Sequence[Frame]:
+    frames = group.user_frames or list(group.thread.frames)
+    # The call of main() at the foot of a script tells nothing.
+    if len(frames) > 1 and frames[-1].function == "<module>" and frames[-1].source.endswith("()"):
+        frames = frames[:-1]
+    return frames[:_MOST_FRAMES]
+
+
+def _where(frame: Frame) -> str:
+    return f"{frame.place} {frame.function}"
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _whole_stack(group: StackGroup) -> Iterator[str]:
+    first, thread = group.processes[0], group.thread
+    yield f"{group.label}: {first.command}" if group.is_main and first.command else group.label
+    for frame in thread.native_frames:
+        yield f"    {frame.function} ({frame.short_file})"
+    for frame in thread.frames:
+        mark = ">" if frame.origin == "user" else " "
+        yield f"  {mark} {frame.file}:{frame.line} {frame.function}"
+        if frame.source:
+            yield f"        {frame.source}"
+    if not thread.frames:
+        reason = first.stack_unavailable.reason if first.stack_unavailable else "none was read"
+        yield f"    no stack: {reason}"
+
+
+def heartbeat_table(evidence: Evidence) -> str:
+    """Each rank's step, state and last heartbeat; empty for a job that has no probe."""
+    beating = [p for p in evidence.processes if p.heartbeat and p.role in ("rank", "top")]
+    rows = [("", "pid", "step", "batches", "collectives", "state", "last heartbeat")]
+    for process in sorted(beating, key=lambda p: p.rank or 0):
+        beat = process.heartbeat
+        assert beat is not None
+        last = "none yet" if beat.quiet_s is None else f"{show_duration(beat.quiet_s)} ago"
+        counts = map(str, (process.pid, beat.steps or beat.beats, beat.batches, beat.operations))
+        rows.append((show_process(process), *counts, _state(process), last))  # type: ignore[arg-type]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "".join(f"{inert(line)}\n" for line in lines) if beating else ""
+
+
+def _state(process: Process) -> str:
+    if process.state != "alive" or not process.threads:
+        return process.state
+    if process.threads[0].idle_s == 0:
+        return "working"
+    is_waiting = any(not operation.finished for operation in process.operations or ())
+    return "in a collective" if is_waiting else "idle"

@@ -1,0 +1,1 @@
+"""The loops that drive the stages: start, watch, decide, end."""

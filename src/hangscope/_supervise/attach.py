@@ -1,0 +1,52 @@
+"""Diagnoses a job that is already running, and leaves it running."""
+
+import os
+import time
+
+from msgspec.structs import replace
+
+from hangscope._model.report import Outcome
+from hangscope._observe.activity import Activity
+from hangscope._observe.discovery import discover
+from hangscope._observe.observer import Observer
+from hangscope._observe.probes import Probes
+from hangscope._supervise.hang import with_native_frames
+from hangscope._supervise.monitor import TICK_S, Look
+from hangscope._supervise.policy import FIRST_LOOK_S
+from hangscope._supervise.reporter import Result
+
+
+def attach(pid: int, watch_s: float) -> tuple[Result, Look]:
+    """Watch for `watch_s`, or less if the job moves or a deadlock is proved."""
+    job = discover(pid)
+    probes = Probes(job.workspace)
+    observer = Observer(lambda: job.pids(leave_out={os.getpid()}), lambda: [job.top], probes)
+    probes.poll()
+    began = time.monotonic()
+    # Nothing is known of the time before we came, except from a probe.
+    activity = Activity(began)
+    progress_at = probes.progress_at
+    observer.sample(activity)
+    for until in (began + min(FIRST_LOOK_S, watch_s), began + watch_s):
+        while probes.progress_at == progress_at and time.monotonic() < until:
+            time.sleep(2 * TICK_S)
+            probes.poll()
+            observer.sample(activity)
+        look = Look.at(replace(observer.look(activity, thorough=True), source="attached"))
+        has_moved = probes.progress_at != progress_at
+        if has_moved or look.diagnosis.is_proved:
+            break
+    if has_moved:
+        look = Look.at(replace(look.evidence, stall_s=0.0))
+    outcome = "running" if has_moved else outcome_of(look)
+    look = with_native_frames(look) if outcome == "hang" else look
+    return Result.of(look, outcome, None), look
+
+
+def outcome_of(look: Look) -> Outcome:
+    """With no timeout to go by, a hang is a stall in which nothing worked while it was watched."""
+    diagnosis, evidence = look.diagnosis, look.evidence
+    if evidence.source == "dumps":
+        return "hang" if diagnosis.findings else "running"
+    is_idle = diagnosis.idle_s >= evidence.stall_s and not diagnosis.excuse
+    return "hang" if diagnosis.is_proved or (diagnosis.findings and is_idle) else "running"

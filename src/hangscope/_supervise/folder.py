@@ -1,0 +1,112 @@
+"""The run's folder. Files appear whole, and no earlier report is overwritten."""
+
+import itertools
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from hangscope._model.errors import HangscopeError
+
+DEFAULT_PARENT = "hangscope-out"
+TRACES = "traces"
+# report.json comes last, so that whoever waits for it finds the others whole.
+REPORT_FILES = ("evidence.json.gz", "report.txt", "report.html", "report.json")
+
+Content = bytes | Path
+
+
+class RunFolder:
+    def __init__(self, out: str | None) -> None:
+        self.is_chosen = out is not None
+        self._written: set[str] = set()
+        self._is_made = False
+        if out is None:
+            self.path = _working_folder() / DEFAULT_PARENT / time.strftime("%Y-%m-%dT%H-%M-%S")
+            return
+        try:
+            self.path = Path(out).absolute()
+            check_writable(self.path)
+        except OSError as error:
+            raise HangscopeError(f"Cannot write to --out {out}: {error.strerror}.") from None
+
+    def shelve_earlier_run(self) -> None:
+        """Move an earlier run's files out of the way, so that none is taken for this run's."""
+        if not self.is_chosen:
+            return
+        ours = [self.path / name for name in REPORT_FILES if (self.path / name).is_file()]
+        ours += [path.parent for path in self.path.glob("hang-[0-9]*/report.json")]
+        if ours and (self.path / TRACES / "ranks").is_dir():
+            ours.append(self.path / TRACES)
+        try:
+            shelf = _fresh_folder(self.path / "earlier" / "run") if ours else self.path
+            for path in ours:
+                path.rename(shelf / path.name)
+        except OSError as error:
+            raise HangscopeError(
+                f"Cannot move the earlier report in {self.path}: {error}."
+            ) from None
+
+    def save(self, files: Mapping[str, Content], also_in: str = "") -> Path:
+        """Replace what this run saved before, but for the copy `also_in` a folder of its own.
+        Returns the folder that will keep these files."""
+        if not self.is_chosen and not self._is_made:
+            self.path, self._is_made = _fresh_folder(self.path), True
+        last_names = [name for name in REPORT_FILES if name in files]
+        for folder in dict.fromkeys((self.path / also_in, self.path)):
+            for name in [*(files.keys() - last_names), *last_names]:
+                write_whole(folder / name, files[name])
+        for name in self._written - files.keys():
+            (self.path / name).unlink(missing_ok=True)
+        self._written = set(files)
+        return self.path / also_in
+
+    def move_to_temporary(self) -> None:
+        self.path, self._is_made = Path(tempfile.mkdtemp(prefix=f"{DEFAULT_PARENT}-")), True
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether there must be a report even of a job that finished."""
+        return self.is_chosen or self._is_made
+
+
+def check_writable(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(0, "it is a file, not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+
+
+def write_whole(path: Path, content: Content) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Not tempfile: reports follow the umask, so that CI can upload them.
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        if isinstance(content, Path):
+            shutil.copyfile(content, unfinished)
+        else:
+            unfinished.write_bytes(content)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _fresh_folder(wanted: Path) -> Path:
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        path = wanted if number == 1 else wanted.with_name(f"{wanted.name}-{number}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        return path
+    raise AssertionError("unreachable")
+
+
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:  # It has been deleted.
+        return Path(tempfile.gettempdir())

@@ -1,0 +1,193 @@
+"""Follows a job's progress, looks at its stalls, and says when one is a hang."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from hangscope._diagnose import Diagnosis, diagnose
+from hangscope._model.evidence import Evidence
+from hangscope._model.options import Options
+from hangscope._model.words import printable
+from hangscope._observe.activity import SHORTEST_INTERVAL_S, Activity
+from hangscope._observe.observer import LOOK_WITHIN_S, Observer
+from hangscope._supervise import policy
+from hangscope._supervise.policy import FIRST_LOOK_S, Limits
+
+TICK_S = 0.25
+# A longer gap between two steps means that we were suspended, and the job probably with us.
+_SUSPENDED_S = 3.0
+# From this age on, a stall is worth py-spy; and worth telling of, should the job die in it.
+_THOROUGH_FROM_S = 6.0
+_NOTABLE_S = 2.9
+# A job that dies of a stall may stir once more as it handles the error.
+_LAST_GASP_S = 1.0
+
+
+@dataclass(frozen=True)
+class Look:
+    evidence: Evidence
+    diagnosis: Diagnosis
+
+    @classmethod
+    def at(cls, evidence: Evidence) -> "Look":
+        """A bug in the diagnosis must neither lose the stacks nor end the job."""
+        try:
+            return cls(evidence, diagnose(evidence))
+        except Exception as error:
+            spot = printable(f"The diagnosis failed, which is a bug in hangscope: {error!r}.")
+            evidence = replace(evidence, blind_spots=(*evidence.blind_spots, spot))
+            return cls(evidence, Diagnosis.of_failure(evidence))
+
+    @property
+    def live_ranks(self) -> int:
+        return sum(p.role == "rank" and p.state != "exited" for p in self.evidence.processes)
+
+
+@dataclass
+class _Stall:
+    since: float
+    activity: Activity = field(init=False)
+    # The ages at which to look next: as a routine, and because a timeout may have run out.
+    routine_s: float = FIRST_LOOK_S
+    due_s: float = 0.0
+    is_noticed: bool = False
+    is_reported: bool = False
+
+    def __post_init__(self) -> None:
+        self.activity = Activity(self.since)
+
+
+class Monitor:
+    def __init__(
+        self,
+        observer: Observer,
+        options: Options,
+        on_slow: Callable[[Look, Limits], None],
+        on_moving: Callable[[float], None],
+    ) -> None:
+        self.observer = observer
+        self.options = options
+        self._on_slow = on_slow
+        self._on_moving = on_moving
+        self._stepped_at = time.monotonic()
+        self._stall = _Stall(self._stepped_at)
+        self._longest_pause_s = 0.0
+        self._kept: Look | None = None
+        self._kept_until = 0.0
+
+    def step(self) -> Look | None:
+        """To be called every TICK_S. Returns the evidence when the job hangs, once for a stall."""
+        if time.monotonic() - self._stepped_at > _SUSPENDED_S:
+            self.restart_clock()
+        try:
+            return self._step()
+        finally:
+            self._stepped_at = time.monotonic()
+
+    def restart_clock(self) -> None:
+        """Time in which the job could not run does not count."""
+        was = self._stall
+        self._stall = _Stall(
+            time.monotonic(), is_noticed=was.is_noticed, is_reported=was.is_reported
+        )
+
+    def forget(self) -> None:
+        """The job begins anew."""
+        self._stall, self._kept = _Stall(time.monotonic()), None
+
+    def _step(self) -> Look | None:
+        self._has_moved()
+        stall, limits = self._stall, self._limits()
+        age_s = time.monotonic() - stall.since
+        first_look_s = min(FIRST_LOOK_S, limits.first_s)
+        if stall.is_reported or age_s < first_look_s - 2 * TICK_S:
+            return None
+        sampled_at = stall.activity.sampled_at
+        if not sampled_at or time.monotonic() - sampled_at >= policy.sample_interval_s(
+            age_s, limits
+        ):
+            self.observer.sample(stall.activity)
+        if not sampled_at or time.monotonic() - sampled_at < SHORTEST_INTERVAL_S:
+            return None
+        is_due = age_s >= max(stall.due_s, limits.first_s)
+        if not is_due and age_s < stall.routine_s:
+            return None
+        stall.routine_s = 2 * age_s
+        # A job whose steps take ten seconds does not get py-spy at every step.
+        thorough = is_due or age_s >= max(_THOROUGH_FROM_S, 2 * self._longest_pause_s)
+        has_ranks = any(status.rank is not None for status in self.observer.probes.live.values())
+        return self._examine(limits, thorough) if is_due or has_ranks else None
+
+    def _examine(self, limits: Limits, thorough: bool) -> Look | None:
+        """A hang takes two looks that agree, with no progress in between."""
+        stall = self._stall
+        for is_second in (False, True):
+            look = self._look(thorough or is_second)
+            if look is None:
+                return None
+            verdict = policy.judge(look.diagnosis, look.evidence, limits)
+            stall.due_s = policy.next_due_s(look.diagnosis, look.evidence.stall_s, limits)
+            if verdict == "notice" and not stall.is_noticed:
+                stall.is_noticed = True
+                self._on_slow(look, limits)
+            if verdict != "hang":
+                return None
+        stall.is_reported = True
+        return look
+
+    def _look(self, thorough: bool) -> Look | None:
+        """None if the job has moved meanwhile."""
+        began = time.monotonic()
+        look = Look.at(self.observer.look(self._stall.activity, thorough))
+        if time.monotonic() - began > LOOK_WITHIN_S + 10 * _SUSPENDED_S:
+            self.restart_clock()
+            return None
+        if self._has_moved(began - look.diagnosis.progress_s):
+            return None
+        # Once ranks begin to die, the stall that killed them says more than what is left.
+        is_whole = self._kept is None or look.live_ranks >= self._kept.live_ranks
+        if look.evidence.stall_s >= _NOTABLE_S and (is_whole or self._kept_until):
+            self._kept, self._kept_until = look, 0.0
+        return look
+
+    def _has_moved(self, also_at: float = 0.0) -> bool:
+        probes, stall = self.observer.probes, self._stall
+        probes.poll(tidy=True)
+        # The recorder's times are finer than the probe's, and may lie just after the same event.
+        moved_at = max(probes.progress_at, also_at if also_at > stall.since + TICK_S else 0.0)
+        if moved_at <= stall.since:
+            return False
+        if stall.is_noticed or stall.is_reported:
+            self._on_moving(moved_at - stall.since)
+        if any(status.steps or status.operations for status in probes.live.values()):
+            self._longest_pause_s = max(0.9 * self._longest_pause_s, moved_at - stall.since)
+        self._kept_until = self._kept_until or moved_at + _LAST_GASP_S
+        if moved_at > self._kept_until:
+            self._kept = None
+        self._stall = _Stall(moved_at)
+        return True
+
+    def _limits(self) -> Limits:
+        statuses = self.observer.probes.live.values()
+        return Limits.of(self.options, [s.sections[-1] for s in statuses if s.sections])
+
+    @property
+    def stall_s(self) -> float:
+        return time.monotonic() - self._stall.since
+
+    @property
+    def last_stall(self) -> Look | None:
+        """The latest look at the stall that the job is in, or that it died of."""
+        return self._kept if self._kept and self._kept.diagnosis.is_stalled else None
+
+    def look_now(self, within_s: float = LOOK_WITHIN_S) -> Look:
+        """A thorough look, whether or not the job is stalled."""
+        self._has_moved()
+        activity = self._stall.activity
+        if activity.sampled_at is None or self._stall.is_reported:
+            self.observer.sample(activity)
+            time.sleep(SHORTEST_INTERVAL_S + 0.05)
+        evidence = self.observer.look(activity, thorough=True, within_s=within_s)
+        return Look.at(replace(evidence, stall_s=0.0) if self._has_moved() else evidence)

@@ -1,0 +1,164 @@
+"""Turns a look into a report, and gets that to the folder, the terminal and the pager."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hangscope._model import storage
+from hangscope._model.durations import show_duration
+from hangscope._model.evidence import Evidence
+from hangscope._model.options import Options
+from hangscope._model.report import Outcome, Report
+from hangscope._render import text
+from hangscope._supervise import console
+from hangscope._supervise.folder import TRACES, Content, RunFolder
+from hangscope._supervise.monitor import Look
+from hangscope._supervise.policy import FIRST_LOOK_S, Limits
+
+_NOTIFY_WITHIN_S = 30.0
+
+
+@dataclass(frozen=True)
+class Result:
+    report: Report
+    evidence: Evidence | None = None
+    # Where it was saved.
+    folder: Path | None = None
+
+    @classmethod
+    def of(cls, look: Look | None, outcome: Outcome, exit_status: int | None) -> "Result":
+        if look is None:
+            return cls(Report(outcome=outcome, exit_status=exit_status))
+        evidence, diagnosis = look.evidence, look.diagnosis
+        # A job that is cut off while it moves has nobody to blame.
+        is_stalled = diagnosis.is_stalled and evidence.stall_s >= FIRST_LOOK_S
+        blames = outcome == "hang" or (is_stalled and outcome not in ("finished", "running"))
+        report = Report(
+            outcome=outcome,
+            exit_status=exit_status,
+            stall_s=evidence.stall_s if blames and evidence.stall_s else None,
+            blind_spots=evidence.blind_spots,
+            findings=diagnosis.findings if blames else (),
+        )
+        return cls(report, replace(evidence, outcome=outcome, exit_status=exit_status))
+
+    def for_terminal(self, width: int = text.WIDTH) -> str:
+        path = _shortened(self.folder / "report.txt") if self.folder else ""
+        return text.terminal_report(self.report, self.evidence, path, width)
+
+
+class Reporter:
+    def __init__(self, options: Options) -> None:
+        self.folder = RunFolder(options.out)
+        self._options = options
+        self._notifiers: list[subprocess.Popen[bytes]] = []
+
+    def save(
+        self, result: Result, traces: Mapping[str, Path] | None = None, also_in: str = ""
+    ) -> Result:
+        files: dict[str, Content] = {
+            "report.json": storage.encode_report(result.report),
+            "report.txt": text.full_report(result.report, result.evidence).encode(),
+        }
+        if result.evidence is not None:
+            files["evidence.json.gz"] = storage.encode_evidence(result.evidence)
+        with_traces = files | {f"{TRACES}/{name}": path for name, path in (traces or {}).items()}
+        # On a full disk the report matters more than the traces, and any folder more than none.
+        for attempt, content in enumerate((with_traces, files, files)):
+            try:
+                if attempt == 2:
+                    self.folder.move_to_temporary()
+                return Result(result.report, result.evidence, self.folder.save(content, also_in))
+            except OSError as error:
+                if attempt or traces:
+                    what = "report" if attempt else "traces"
+                    console.note(
+                        f"could not save the {what} in {self.folder.path}: {error.strerror}"
+                    )
+        return result
+
+    def show(self, result: Result) -> None:
+        console.say("\n" + result.for_terminal(console.width(sys.stderr)))
+
+    def slow(self, look: Look, limits: Limits) -> None:
+        if look.diagnosis.excuse == "failure":
+            self.show(self.save(Result.of(look, "running", None)))
+        lead, findings = _slow_headline(look, limits), look.diagnosis.findings
+        is_unseen = look.diagnosis.excuse == "out-of-sight"
+        console.say(text.notice(lead, findings, look.evidence, advise=is_unseen))
+
+    def moving(self, paused_s: float) -> None:
+        console.note(f"the job is moving again, after {show_duration(paused_s)}")
+
+    def notify(self, result: Result) -> None:
+        """The report's words reach the command in its environment, never as part of it."""
+        if not self._options.notify:
+            return
+        findings = result.report.findings
+        environment = os.environ | {
+            "HANGSCOPE_REPORT": str(result.folder / "report.json") if result.folder else "",
+            "HANGSCOPE_OUTCOME": result.report.outcome,
+            "HANGSCOPE_SUMMARY": findings[0].summary if findings else text.headline(result.report),
+        }
+        try:
+            notifier = subprocess.Popen(
+                self._options.notify,
+                shell=True,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr or subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError as error:
+            console.note(f"could not run the --notify command: {error}")
+        else:
+            self._notifiers.append(notifier)
+
+    @property
+    def own_pids(self) -> set[int]:
+        return {notifier.pid for notifier in self._notifiers if notifier.returncode is None}
+
+    def poll_notifiers(self) -> None:
+        for notifier in [n for n in self._notifiers if n.poll() is not None]:
+            self._notifiers.remove(notifier)
+            if notifier.returncode:
+                console.note(f"the --notify command failed with status {notifier.returncode}")
+
+    def close(self) -> None:
+        for notifier in list(self._notifiers):
+            try:
+                notifier.wait(_NOTIFY_WITHIN_S)
+            except subprocess.TimeoutExpired:
+                console.note(f"ended the --notify command after {show_duration(_NOTIFY_WITHIN_S)}")
+                self._notifiers.remove(notifier)
+                with suppress(OSError):
+                    os.killpg(notifier.pid, signal.SIGKILL)
+        self.poll_notifiers()
+
+
+def _slow_headline(look: Look, limits: Limits) -> str:
+    pause = f"no progress for {show_duration(look.evidence.stall_s)}"
+    if look.diagnosis.excuse == "person":
+        return f"{pause}, but a person may be at work. Only --deadline ends the job."
+    if look.diagnosis.excuse == "out-of-sight":
+        return f"{pause}, but part of the job is out of sight. Only --deadline ends it."
+    if look.diagnosis.excuse:
+        return f"{pause}. Only --deadline ends the job."
+    has_beaten = any(p.heartbeat and p.heartbeat.beats for p in look.evidence.processes)
+    if (look.diagnosis.has_waiters or has_beaten) and limits.busy_s < float("inf"):
+        limit = show_duration(limits.busy_s)
+        return f"{pause}, but work goes on. It has until --busy-timeout ({limit})."
+    return f"{pause}, but work goes on. It is left alone while it does."
+
+
+def _shortened(path: Path) -> str:
+    with suppress(ValueError, OSError):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)
