@@ -51,6 +51,7 @@ def watching(profile: bool) -> Decorator:
         duration("--kill-after", "5s", "From TERM to KILL."),
         option("--profile/--no-profile", default=profile, help="Profile every rank."),
         out,
+        option("--junit", metavar="FILE", help="Write the result as a JUnit test case."),
         option(
             "--notify", metavar="COMMAND", help="Run this on a hang, with $HANGSCOPE_REPORT set."
         ),

@@ -65,19 +65,21 @@ def _native_frames(raw: list[RawFrame]) -> tuple[Frame, ...]:
     return tuple(frames)
 
 
-def lacks_stack(process: Process) -> bool:
+def _lacks_stack(process: Process) -> bool:
     reason = process.stack_unavailable and process.stack_unavailable.reason
     return reason not in (None, "not-python", "exited") and not process.threads[0].frames
 
 
-def add_signalled_stacks(evidence: Evidence, folder: Path, frames: Frames) -> Evidence:
+def add_signalled_stacks(
+    evidence: Evidence, folder: Path, frames: Frames, spared: Collection[int] = ()
+) -> Evidence:
     """Have faulthandler write the stacks that nothing else could read.
 
     That can crash a busy process, so it is only for a job that is about to be ended.
     """
 
     def complete(process: Process) -> Process:
-        if process.pid is None or not lacks_stack(process):
+        if process.pid is None or process.pid in spared or not _lacks_stack(process):
             return process
         stacks = [frames.stack(raw) for raw in _signal_for_stacks(process, folder)]
         if not stacks:

@@ -39,6 +39,11 @@ def discover(pid: int) -> FoundJob:
     return FoundJob(top, workspace or _NO_WORKSPACE)
 
 
+def launcher_of(pid: int) -> int:
+    member = Member.read(pid)
+    return _top_of(member) if member else pid
+
+
 def _owners(pid: int) -> list[int]:
     found = re.search(r"Uid:\s+(\d+)\s+(\d+)", procfs.read(f"/proc/{pid}/status"))
     return [int(found[1]), int(found[2])] if found else []

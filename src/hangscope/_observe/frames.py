@@ -16,7 +16,7 @@ _PACKAGES = re.compile(r".*/(?:site|dist)-packages/(.+)", re.DOTALL)
 _STANDARD = re.compile(r".*/lib(?:64)?/(?:python|pypy)\d\.\d+t?/(.+)", re.DOTALL)
 _FROZEN = re.compile(r"<frozen ([\w.]+)>")
 _GENERATED = re.compile(r"/torchinductor_[^/]*/|/ipykernel_\d+/")
-_PROBE = re.compile(r"/hangscope/(?:_probe/|_api/)")
+_PROBE = re.compile(r"/hangscope/(?:_probe/|_api/|_pytest_plugin/)")
 # Started with -m, these run the user's code but are not it.
 _RUNNERS = {"torch", "pytest", "_pytest", "ipykernel", "ipykernel_launcher", "coverage", "xdist"}
 
@@ -109,6 +109,9 @@ def _origin(path: str, package: str) -> tuple[str, str]:
         return "python", match[1].replace(".", "/") + ".py"
     if path.startswith("<") or _GENERATED.search(path):
         return "generated", os.path.basename(path)
+    folder, name = os.path.split(path)
+    if "." not in name and folder.endswith("/bin") and os.path.exists(f"{folder}/python"):
+        return "library", name  # An installed command, such as torchrun or pytest.
     root, found, rest = path.rpartition("/torch/")
     if found and os.path.exists(f"{root}/torch/_C"):  # torch, built in its own checkout
         return "library", f"torch/{rest}"

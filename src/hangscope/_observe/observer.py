@@ -48,6 +48,8 @@ class Observer:
         """`tops` gives the processes that stand for the job while it has no ranks."""
         self.probes = probes
         self.frames = Frames()
+        # For a process whose watched block runs on another thread than its first, that thread.
+        self.main_threads: dict[int, int] = {}
         self._find_pids = find_pids
         self._tops = tops
         self._host = printable(socket.gethostname())
@@ -114,9 +116,10 @@ class Observer:
                 pid, answer, self.probes, look.table, self.frames, world, package
             )
         probe_tid = status.probe_tid if status else 0
+        raw_threads = _merge_threads(pid, dump, answer, probe_tid)
+        raw_threads.sort(key=lambda raw: raw.tid != self.main_threads.get(pid, pid))
         threads = tuple(
-            self._thread(raw, member, package, collectives, look)
-            for raw in _merge_threads(pid, dump, answer, probe_tid)
+            self._thread(raw, member, package, collectives, look) for raw in raw_threads
         )
         native = set(procfs.thread_ids(pid)) - {thread.tid for thread in threads} - {probe_tid}
         since = look.activity.time_since
@@ -179,7 +182,7 @@ class Observer:
             asleep_s=since("ran", pid, tid, look.now),
             still_s=since("moved", pid, tid, look.now),
             operated_s=collectives.operated_s.get(str(raw.ident)),
-            may_call=() if tid == pid else self.frames.may_call(frames),
+            may_call=self.frames.may_call(frames),
             joins_thread=raw.joins,
             joins_group=collectives.joining.get(str(raw.ident)),
         )

@@ -2,8 +2,11 @@
 
 import os
 import re
+import time
 from contextlib import suppress
 from typing import NamedTuple
+
+from hangscope._model.watches import Moment
 
 
 def read(path: str) -> str:
@@ -49,6 +52,16 @@ def is_alive(pid: int) -> bool:
     found = stat(pid)
     # A process lives on as long as any thread does, though its first one shows as a zombie.
     return found is not None and (found.state not in "ZX" or len(thread_ids(pid)) > 1)
+
+
+def this_moment() -> Moment:
+    ticks = int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_S)
+    return ticks / _TICKS_PER_S, int(read("/proc/loadavg").rpartition(" ")[2] or 0)
+
+
+def birth(pid: int) -> Moment | None:
+    found = stat(pid)
+    return (found.started_s, pid) if found else None
 
 
 def thread_ids(pid: int) -> list[int]:

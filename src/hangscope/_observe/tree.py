@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from hangscope._model.watches import Moment
 from hangscope._observe import procfs
 from hangscope._probe.identity import VARIABLES
 
@@ -23,6 +24,17 @@ def descendants(roots: Iterable[int], leave_out: Collection[int] = ()) -> list[i
             pending += [child for child in children.get(pid, ()) if child not in seen]
             seen.update(children.get(pid, ()))
     return [pid for pid in pending if pid not in leave_out and procfs.is_alive(pid)]
+
+
+def marked(mark: str, since: Moment) -> list[int]:
+    """The processes started since then that have inherited the mark: in their environment if
+    they called exec, and otherwise among their mappings."""
+    young = (pid for pid in psutil.pids() if (procfs.birth(pid) or since) > since)
+    return [
+        pid
+        for pid in young
+        if any(mark in procfs.read(f"/proc/{pid}/{part}") for part in ("environ", "maps"))
+    ]
 
 
 @dataclass

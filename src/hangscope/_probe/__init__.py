@@ -30,12 +30,7 @@ _HIGH_DESCRIPTOR = 200
 
 settings: dict[str, Any] | None = None
 agent: Agent | None = None
-
-
-def inject(new_settings: dict[str, Any]) -> None:
-    """Watch this process from its start to its end."""
-    install(new_settings)
-    _answer_stack_signal(new_settings["folder"])
+_stack_file: int | None = None
 
 
 def install(new_settings: dict[str, Any]) -> None:
@@ -46,10 +41,18 @@ def install(new_settings: dict[str, Any]) -> None:
     for name in FRAMEWORKS:
         if name in sys.modules:
             _on_import(name)
+    try:  # noqa: SIM105 - importing contextlib would slow every interpreter's start
+        _answer_stack_signal(new_settings["folder"])
+    except (OSError, ValueError):
+        pass
 
 
 def uninstall() -> None:
-    global settings, agent
+    global settings, agent, _stack_file
+    if _stack_file is not None:
+        sys.modules["faulthandler"].unregister(STACK_SIGNAL)
+        os.close(_stack_file)
+        _stack_file = None
     if _ImportWatcher in sys.meta_path:
         sys.meta_path.remove(_ImportWatcher)
     if agent is not None:
@@ -88,6 +91,7 @@ def allow_ptrace() -> None:
 
 def _answer_stack_signal(folder: str) -> None:
     """Prepare the last resort: a stack from a process that neither we nor py-spy can read."""
+    global _stack_file
     import faulthandler
     import fcntl
 
@@ -97,10 +101,10 @@ def _answer_stack_signal(folder: str) -> None:
     low = os.open(os.path.join(folder, STACK_FILE), os.O_WRONLY | os.O_APPEND)
     try:
         # Shell scripts and servers count on the low descriptors being theirs.
-        high = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+        _stack_file = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
     finally:
         os.close(low)
-    faulthandler.register(STACK_SIGNAL, file=high, all_threads=True)
+    faulthandler.register(STACK_SIGNAL, file=_stack_file, all_threads=True)
 
 
 def _on_import(name: str) -> None:

@@ -7,8 +7,9 @@ import importlib
 import json
 import os
 from _thread import RLock, get_ident
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from threading import main_thread
 from time import CLOCK_MONOTONIC, clock_gettime
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,10 @@ class Agent:
         self.settings = settings
         self.frameworks: list[Framework] = []
         self.blind_spots: list[str] = []
+        self.on_alarm: Callable[[], None] | None = None
+        self._profiling = bool(settings["profile"])
         self._adopted: set[str] = set()
+        self._inherited: slot.Slot | None = None
         self._reset()
         atexit.register(self._at_exit)
 
@@ -43,6 +47,7 @@ class Agent:
         self.rank: int | None = None
         self.world_size: int | None = None
         self.running = False
+        self.training_thread = main_thread().ident or 0
         self._lock = RLock()
         self._slot: slot.Slot | None = None
         self._ticker: Ticker | None = None
@@ -76,6 +81,7 @@ class Agent:
         try:
             found = importlib.import_module(f".frameworks.{adapter}", __package__)
             self.frameworks.append(found.adopt(self, module))
+            self.frameworks[-1].set_profiling(self._profiling)
         except Exception as error:
             self.blind_spots.append(f"The probe cannot follow this {module.__name__}: {error!r}.")
 
@@ -86,6 +92,28 @@ class Agent:
             self.start()
             self._note_environment()
             self._publish()
+
+    @contextmanager
+    def profiling(self) -> Iterator[None]:
+        """Profile the calling thread for a while, unless the process is profiled already."""
+        was_on = self._profiling
+        if not was_on:
+            self.training_thread = get_ident()
+        self._set_profiling(True)
+        try:
+            yield
+        finally:
+            self._set_profiling(was_on)
+
+    def _set_profiling(self, on: bool) -> None:
+        self._profiling = on
+        for framework in self.frameworks:
+            with suppress(Exception):
+                framework.set_profiling(on)
+
+    def note_event(self) -> None:
+        with self._published():
+            pass
 
     def open_section(self, name: str, timeout_s: float) -> dict[str, Any]:
         section = {"name": name[:200], "timeout_s": timeout_s}
@@ -125,7 +153,10 @@ class Agent:
             self._sweep(asked)
             if asked:
                 self._answered = serial
-                self._answer(serial, wanted)
+                if wanted != slot.ALARM:
+                    self._answer(serial, wanted)
+                elif self.on_alarm:
+                    self.on_alarm()
 
     def _sweep(self, asked: bool) -> None:
         stepping = self._count() != self._progress
@@ -207,7 +238,10 @@ class Agent:
 
     def after_fork_in_child(self) -> None:
         """Most children are workers. One that turns out to be a rank starts a thread then."""
+        # While the parent's slot stays mapped, a child that daemonises is known for the job's.
+        self._inherited = self._slot or self._inherited
         self._reset()
+        self.training_thread = get_ident()
         for framework in self.frameworks:
             with suppress(Exception):
                 framework.forked(get_ident())

@@ -31,7 +31,7 @@ def _load_probe(folder: str, settings: "dict[str, object]") -> None:
     module = sys.modules["_frozen_importlib"].module_from_spec(spec)
     spec.loader.exec_module(module)
     sys.modules[name] = module
-    module.inject(settings)
+    module.install(settings)
 
 
 def _chain() -> None:

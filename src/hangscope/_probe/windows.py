@@ -23,6 +23,11 @@ LONGEST_WINDOW_S = 5.0
 LONGEST_WINDOW_TICKS = 2000
 
 
+def trace_path(agent: Agent, label: object) -> str:
+    owner = f"process{os.getpid()}" if agent.rank is None else f"rank{agent.rank}"
+    return agent.path(f".{owner}.{label}{TRACE_SUFFIX}")
+
+
 class Recorder(Protocol):
     """A framework's profiler."""
 
@@ -51,6 +56,7 @@ class Windows:
         self._due = 1
         self._wait = 1
         self._opened_at = 0.0
+        self._kept: list[str] = []
 
     def tick(self, source: int) -> None:
         if get_ident() != self.thread:
@@ -102,12 +108,10 @@ class Windows:
         unfinished = self._agent.path(".window.json")
         self._recorder.stop(unfinished)
         self._number += 1
-        os.replace(unfinished, self._path(self._number))
-        if self._number > KEPT_WINDOWS:
-            os.unlink(self._path(self._number - KEPT_WINDOWS))
-
-    def _path(self, number: int) -> str:
-        return self._agent.path(f".{number}{TRACE_SUFFIX}")
+        self._kept.append(trace_path(self._agent, self._number))
+        os.replace(unfinished, self._kept[-1])
+        if len(self._kept) > KEPT_WINDOWS:
+            os.unlink(self._kept.pop(0))
 
     def _give_up(self, error: Exception) -> None:
         self.enabled = False

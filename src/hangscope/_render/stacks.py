@@ -43,7 +43,7 @@ def telling_stacks(evidence: Evidence, report: Report) -> list[StackGroup]:
     has_ranks = any(process.role == "rank" for process in evidence.processes)
 
     def is_telling(process: Process, thread: Thread, is_blamed: bool) -> bool:
-        if process.role == "rank" and thread is process.threads[0]:
+        if (process.role == "rank" or is_blamed) and thread is process.threads[0]:
             return bool(thread.frames)
         return (is_blamed or not has_ranks) and thread.user_frame is not None
 

@@ -120,7 +120,8 @@ def _brief_stacks(groups: Sequence[StackGroup], width: int) -> Iterator[str]:
 
 
 def _brief_frames(group: StackGroup) -> Sequence[Frame]:
-    frames = group.user_frames or list(group.thread.frames)
+    generated = [frame for frame in group.thread.frames if frame.origin == "generated"]
+    frames = group.user_frames or generated or list(group.thread.frames)
     # The call of main() at the foot of a script tells nothing.
     if len(frames) > 1 and frames[-1].function == "<module>" and frames[-1].source.endswith("()"):
         frames = frames[:-1]

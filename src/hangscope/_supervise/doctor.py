@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hangscope._model.evidence import Evidence, Process
-from hangscope._model.options import Options
 from hangscope._observe import closer_look, procfs, spy, tree
 from hangscope._observe.activity import Activity
 from hangscope._observe.observer import Observer
@@ -43,7 +42,7 @@ def examine() -> Iterator[Check]:
         # Not as a file, so that hangscope's own modules do not shadow those that torch imports.
         patient = subprocess.Popen(
             [sys.executable, "-c", _PATIENT.read_text(), str(ready)],
-            env=workspace.inject(Options(profile=True), os.environ),
+            env=os.environ | workspace.inject(True, os.environ, os.getpid()),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -127,4 +126,4 @@ def _torch_checks(
     yield Check("count steps and batches", bool(beat and beat.steps and beat.batches), newer)
     yield Check("count collectives", bool(beat and beat.operations), newer)
     yield Check("read the record of collectives", bool(process.operations), newer)
-    yield Check("profile", bool(collect_traces(probes)), newer)
+    yield Check("profile", bool(collect_traces(probes.folder)), newer)

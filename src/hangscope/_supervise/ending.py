@@ -13,30 +13,33 @@ _KILL_WITHIN_S = 5.0
 _POLL_S = 0.02
 
 
-def end_processes(find_pids: Callable[[], list[int]], kill_after_s: float) -> list[int]:
-    """TERM, then KILL, until none is left. Returns those that the kernel will not let go."""
+def end_processes(
+    pids: list[int], kill_after_s: float, find_more: Callable[[], list[int]] = list
+) -> list[int]:
+    """TERM, then KILL, until none of them or their children is left. Returns those that the
+    kernel will not let go."""
     # psutil knows a process by its start time too, so a pid that is reused is not signalled.
     known: dict[int, psutil.Process] = {}
 
-    def sweep(*signals: int) -> list[int]:
+    def sweep(more: list[int], *signals: int) -> list[int]:
         """Signal the newcomers. What loses its parent meanwhile is still remembered."""
         alive = [pid for pid, old in known.items() if old.is_running() and procfs.is_alive(pid)]
-        pids = tree.descendants([*find_pids(), *alive]) if alive else find_pids()
-        for pid in pids:
+        found = tree.descendants([*more, *alive])
+        for pid in found:
             with suppress(psutil.Error):
                 is_new = pid not in alive
                 if is_new:
                     known[pid] = psutil.Process(pid)
                 for number in signals if is_new or signal.SIGKILL in signals else ():
                     known[pid].send_signal(number)
-        return pids
+        return found
 
     # A stopped process sees TERM only once it continues. What starts later, such as a TERM
     # handler's upload, has the time that is left.
-    left = sweep(signal.SIGTERM, signal.SIGCONT)
+    left = sweep(pids, signal.SIGTERM, signal.SIGCONT)
     for signals, within_s in (((), kill_after_s), ((signal.SIGKILL,), _KILL_WITHIN_S)):
         deadline = time.monotonic() + within_s
         while left and time.monotonic() < deadline:
             time.sleep(_POLL_S)
-            left = sweep(*signals)
+            left = sweep(find_more(), *signals)
     return left

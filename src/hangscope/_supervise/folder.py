@@ -19,12 +19,12 @@ Content = bytes | Path
 
 
 class RunFolder:
-    def __init__(self, out: str | None) -> None:
+    def __init__(self, out: str | None, working_folder: str | None = None) -> None:
         self.is_chosen = out is not None
         self._written: set[str] = set()
         self._is_made = False
         if out is None:
-            self.path = _working_folder() / DEFAULT_PARENT / time.strftime("%Y-%m-%dT%H-%M-%S")
+            self.path = default_folder(working_folder)
             return
         try:
             self.path = Path(out).absolute()
@@ -62,6 +62,12 @@ class RunFolder:
             (self.path / name).unlink(missing_ok=True)
         self._written = set(files)
         return self.path / also_in
+
+    def next_hang(self) -> str:
+        """A folder of its own for the report of a hang that the job may outlive."""
+        names = (f"hang-{number}" for number in itertools.count(1))
+        is_ours = self.is_wanted
+        return next(name for name in names if not (is_ours and (self.path / name).exists()))
 
     def move_to_temporary(self) -> None:
         self.path, self._is_made = Path(tempfile.mkdtemp(prefix=f"{DEFAULT_PARENT}-")), True
@@ -105,8 +111,9 @@ def _fresh_folder(wanted: Path) -> Path:
     raise AssertionError("unreachable")
 
 
-def _working_folder() -> Path:
+def default_folder(working_folder: str | None = None) -> Path:
     try:
-        return Path.cwd()
+        parent = Path(working_folder or os.getcwd())
     except OSError:  # It has been deleted.
-        return Path(tempfile.gettempdir())
+        parent = Path(tempfile.gettempdir())
+    return parent / DEFAULT_PARENT / time.strftime("%Y-%m-%dT%H-%M-%S")

@@ -1,5 +1,7 @@
 """What is done with a hang before anything is ended: complete the evidence, and save it."""
 
+from collections.abc import Collection
+
 from hangscope._model.report import Outcome
 from hangscope._observe import closer_look
 from hangscope._observe.observer import Observer
@@ -27,18 +29,23 @@ def save_hang(
     exit_status: int | None,
     is_doomed: bool,
     also_in: str = "",
+    spared: Collection[int] = (),
 ) -> Result:
-    """`is_doomed` allows what may crash the job, since it is about to be ended."""
+    """`is_doomed` allows what may crash the job, since all but `spared` is to be ended."""
     probes = observer.probes
 
     def save(look: Look) -> Result:
-        return reporter.save(Result.of(look, outcome, exit_status), collect_traces(probes), also_in)
+        return reporter.save(
+            Result.of(look, outcome, exit_status), collect_traces(probes.folder), also_in
+        )
 
     if not is_doomed:
         return save(look)
     look = with_native_frames(look)
     result = save(look)
-    profiled = [pid for pid, status in probes.live.items() if status.profiler]
+    profiled = [pid for pid, status in probes.live.items() if status.profiler and pid not in spared]
     probes.collect(probes.ask(profiled, slot.RESCUE), _RESCUE_WITHIN_S)
-    evidence = closer_look.add_signalled_stacks(look.evidence, probes.folder, observer.frames)
+    evidence = closer_look.add_signalled_stacks(
+        look.evidence, probes.folder, observer.frames, spared
+    )
     return save(Look.at(evidence)) if profiled or evidence != look.evidence else result

@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
 from msgspec.structs import replace
 
 from hangscope._model import storage
@@ -17,7 +19,8 @@ from hangscope._model.evidence import Evidence
 from hangscope._model.options import Options
 from hangscope._model.report import Outcome, Report
 from hangscope._render import text
-from hangscope._supervise import console
+from hangscope._render.junit import junit_xml
+from hangscope._supervise import ci, console
 from hangscope._supervise.folder import TRACES, Content, RunFolder
 from hangscope._supervise.monitor import Look
 from hangscope._supervise.policy import FIRST_LOOK_S, Limits
@@ -53,15 +56,50 @@ class Result:
         path = _shortened(self.folder / "report.txt") if self.folder else ""
         return text.terminal_report(self.report, self.evidence, path, width)
 
+    @property
+    def plain(self) -> str:
+        return click.unstyle(self.for_terminal())
+
 
 class Reporter:
-    def __init__(self, options: Options) -> None:
-        self.folder = RunFolder(options.out)
-        self._options = options
+    def __init__(self, options: Options, name: str = "", working_folder: str | None = None) -> None:
+        """`name` is the job's, for JUnit."""
+        self.junit = ci.check_junit(options.junit) if options.junit else None
+        self.folder = RunFolder(options.out, working_folder)
+        self._notify = options.notify
+        self._name = name
+        self._began = time.monotonic()
         self._notifiers: list[subprocess.Popen[bytes]] = []
+
+    def adopt(self, options: Options) -> None:
+        """Take on what a watch inside the run asks for."""
+        self.junit, self._notify = options.junit, options.notify
 
     def save(
         self, result: Result, traces: Mapping[str, Path] | None = None, also_in: str = ""
+    ) -> Result:
+        result = self._save_folder(result, traces, also_in)
+        self._save_junit(result)
+        return result
+
+    def conclude(self, result: Result, traces: Mapping[str, Path]) -> Result:
+        """The job has ended by itself. Unless there is something to keep, no folder is made."""
+        if result.evidence or traces or self.folder.is_wanted:
+            result = self._save_folder(result, traces, "")
+        self._save_junit(result)
+        if traces and result.folder and not result.evidence:
+            console.note(f"the profiler's traces are in {_shortened(result.folder / TRACES)}")
+        return result
+
+    def _save_junit(self, result: Result) -> None:
+        if self.junit:
+            elapsed_s = time.monotonic() - self._began
+            ci.write_junit(
+                self.junit, junit_xml(self._name, result.report, result.plain, elapsed_s)
+            )
+
+    def _save_folder(
+        self, result: Result, traces: Mapping[str, Path] | None, also_in: str
     ) -> Result:
         files: dict[str, Content] = {
             "report.json": storage.encode_report(result.report),
@@ -86,10 +124,11 @@ class Reporter:
 
     def show(self, result: Result) -> None:
         console.say("\n" + result.for_terminal(console.width(sys.stderr)))
+        ci.tell_github(result.report, result.plain)
 
     def slow(self, look: Look, limits: Limits) -> None:
         if look.diagnosis.excuse == "failure":
-            self.show(self.save(Result.of(look, "running", None)))
+            console.say(self.save(Result.of(look, "running", None)).for_terminal())
         lead, findings = _slow_headline(look, limits), look.diagnosis.findings
         is_unseen = look.diagnosis.excuse == "out-of-sight"
         console.say(text.notice(lead, findings, look.evidence, advise=is_unseen))
@@ -99,7 +138,7 @@ class Reporter:
 
     def notify(self, result: Result) -> None:
         """The report's words reach the command in its environment, never as part of it."""
-        if not self._options.notify:
+        if not self._notify:
             return
         findings = result.report.findings
         environment = os.environ | {
@@ -109,7 +148,7 @@ class Reporter:
         }
         try:
             notifier = subprocess.Popen(
-                self._options.notify,
+                self._notify,
                 shell=True,
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -5,11 +5,14 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from hangscope._model.errors import HANG_STATUS
 from hangscope._model.options import Options
 from hangscope._model.report import Outcome
 from hangscope._model.words import listing
 from hangscope._observe import tree
+from hangscope._observe.masking import mask_command
 from hangscope._observe.observer import Observer
 from hangscope._observe.probes import Probes
 from hangscope._observe.traces import collect_traces
@@ -21,23 +24,26 @@ from hangscope._supervise.hang import save_hang
 from hangscope._supervise.monitor import TICK_S, Look, Monitor
 from hangscope._supervise.reporter import Reporter, Result
 from hangscope._supervise.signals import ENDING, Signals
+from hangscope._supervise.watchers import Watchers
 from hangscope._supervise.workspace import Workspace
 
 # A CI runner that cancels a step allows it about 10 s.
-_CANCELLED_LOOK_WITHIN_S = 3.0
+_HURRIED_LOOK_WITHIN_S = 3.0
 # Ctrl-C in a shorter pause is just Ctrl-C.
 _CANCELLED_STALL_S = 2.0
+# A job that dies of a HangError makes a little progress on its way out.
+_UNWINDING_S = 1.0
 
 
 def run(arguments: Sequence[str], options: Options) -> int:
     check_command(arguments[0])
-    reporter = Reporter(options)
+    reporter = Reporter(options, mask_command(arguments))
     with ExitStack() as cleanup:
         signals = Signals()
         cleanup.callback(signals.close)
         workspace = Workspace.create()
         cleanup.callback(workspace.remove)
-        environment = workspace.inject(options, os.environ)
+        environment = os.environ | workspace.inject(options.profile, os.environ, os.getpid())
         reporter.folder.shelve_earlier_run()
         cleanup.callback(reporter.close)
         job = Command(arguments, environment)
@@ -55,11 +61,10 @@ class _Supervisor:
         self._probes = probes
         self._observer = Observer(self._pids, lambda: [job.pid], probes)
         self._monitor = Monitor(self._observer, options, reporter.slow, reporter.moving)
+        self._watchers = Watchers(probes, options, reporter)
         self._deadline = time.monotonic() + (options.deadline_s or float("inf"))
-        self._hangs = 0
-        # The hang for which we ended the ranks, until others take their place.
-        self._restarting: Look | None = None
-        self._restarted_at = 0.0
+        # A hang from which the job was left to recover; progress after this time shows it has.
+        self._unrecovered: tuple[Result, float] | None = None
         self._is_interrupted = False
         self._interrupted_stall: Look | None = None
         self._has_failed = False
@@ -70,20 +75,35 @@ class _Supervisor:
             self._reporter.poll_notifiers()
             self._job.reap_orphans(self._own_pids())
             self._relay_signals()
-            if self._job.exit_status() is not None:
-                continue
-            if time.monotonic() >= self._deadline:
-                return self._end_job(self._look_now(), "deadline")
-            if hang := self._find_hang():
-                ranks = [p.pid for p in hang.evidence.processes if p.role == "rank" and p.pid]
-                if self._options.on_hang == "report":
-                    self._announce(self._keep_hang(hang, is_doomed=False))
-                elif self._options.on_hang == "restart" and ranks:
-                    self._end_ranks(hang, ranks)
-                else:
-                    return self._end_job(hang, "hang")
+            if self._job.exit_status() is None and self._step():
+                return HANG_STATUS
         self._relay_signals()
         return self._conclude(status)
+
+    def _step(self) -> bool:
+        """True when it has ended the job."""
+        if time.monotonic() >= self._deadline:
+            self._end_job(self._look_now(), "deadline")
+            return True
+        self._watchers.poll()
+        self._monitor.options = self._watchers.options
+        self._observer.main_threads = self._watchers.watched_threads
+        if self._watchers.take_overdue() and (look := self._look_now()):
+            return self._raise_in_watches(look, "deadline")
+        hang = self._find_hang()
+        if hang is None:
+            return False
+        ranks = [p.pid for p in hang.evidence.processes if p.role == "rank" and p.pid]
+        if self._watchers.innermost:
+            return self._raise_in_watches(hang, "hang")
+        if self._options.on_hang == "report":
+            self._announce(self._keep_hang(hang, is_doomed=False))
+        elif self._options.on_hang == "restart" and ranks:
+            self._end_ranks(hang, ranks)
+        else:
+            self._end_job(hang, "hang")
+            return True
+        return False
 
     def _own_pids(self) -> set[int]:
         return {self._signals.witness_pid, *self._reporter.own_pids}
@@ -91,9 +111,7 @@ class _Supervisor:
     def _pids(self) -> list[int]:
         """Ranks register themselves, because a launcher may start them outside our tree."""
         pids = self._job.pids(self._own_pids())
-        strays = [
-            pid for pid in self._probes.live.keys() - set(pids) if self._probes.is_genuine(pid)
-        ]
+        strays = list(filter(self._probes.is_genuine, self._probes.live.keys() - set(pids)))
         return list(dict.fromkeys(pids + tree.descendants(strays))) if strays else pids
 
     def _find_hang(self) -> Look | None:
@@ -101,7 +119,7 @@ class _Supervisor:
             self._monitor.restart_clock()
         try:
             hang = self._monitor.step()
-        except Exception as error:  # A fault of ours must not reach the job.
+        except Exception as error:
             self._note_fault(error)
             return None
         if hang and self._signals.was_suspended():
@@ -109,16 +127,17 @@ class _Supervisor:
             return None
         return hang
 
-    def _look_now(self, within_s: float = _CANCELLED_LOOK_WITHIN_S) -> Look | None:
+    def _look_now(self) -> Look | None:
         try:
-            return self._monitor.look_now(within_s)
+            return self._monitor.look_now(_HURRIED_LOOK_WITHIN_S)
         except Exception as error:
             self._note_fault(error)
             return None
 
     def _note_fault(self, error: Exception) -> None:
+        """A fault of ours must not reach the job."""
         if not self._has_failed:
-            console.note(f"could not look at the job, which is a bug in hangscope: {error!r}")
+            console.note_bug(error)
         self._has_failed = True
 
     def _relay_signals(self) -> None:
@@ -135,30 +154,40 @@ class _Supervisor:
             look = self._look_now() or look
         if look and look.diagnosis.is_stalled:
             self._interrupted_stall = look
-            save_hang(look, self._observer, self._reporter, "interrupted", None, is_doomed=False)
+            self._reporter.show(
+                save_hang(look, self._observer, self._reporter, "interrupted", None, False)
+            )
 
     def _keep_hang(self, hang: Look, is_doomed: bool) -> Result:
-        self._hangs += 1
-        folder = f"hang-{self._hangs}"
+        folder = self._reporter.folder.next_hang()
         return save_hang(hang, self._observer, self._reporter, "hang", None, is_doomed, folder)
 
     def _announce(self, result: Result) -> None:
         self._reporter.show(result)
         self._reporter.notify(result)
 
+    def _raise_in_watches(self, look: Look, outcome: Outcome) -> bool:
+        """The job may catch the HangError and go on. True if it was ended instead."""
+        result, came_back = self._watchers.handle(look, outcome, self._observer, self._pids)
+        if result and outcome == "hang" and self._monitor.options.on_hang == "report":
+            return False
+        self._monitor.forget()
+        if result:
+            self._unrecovered = result, time.monotonic() + _UNWINDING_S
+        if came_back or self._options.on_hang == "restart":
+            return False
+        self._conclude(HANG_STATUS)
+        return True
+
     def _end_ranks(self, hang: Look, ranks: list[int]) -> None:
         result = self._keep_hang(hang, is_doomed=True)
         console.note(f"{headline(result.report)}; ending the ranks, for their launcher to restart")
-        doomed = iter([tree.descendants(ranks)])
-        end_processes(lambda: next(doomed, []), self._options.kill_after_s)
+        end_processes(ranks, self._options.kill_after_s)
         self._announce(result)
         self._monitor.forget()
-        self._restarting, self._restarted_at = (
-            Look.at(result.evidence or hang.evidence),
-            time.monotonic(),
-        )
+        self._unrecovered = result, time.monotonic()
 
-    def _end_job(self, look: Look | None, outcome: Outcome) -> int:
+    def _end_job(self, look: Look | None, outcome: Outcome) -> None:
         if look is None:
             result = self._reporter.save(Result.of(None, outcome, HANG_STATUS))
         else:
@@ -167,10 +196,9 @@ class _Supervisor:
         self._end_all()
         # Last, so that the launcher's own complaints do not bury it.
         self._announce(result)
-        return HANG_STATUS
 
     def _end_all(self) -> None:
-        left = end_processes(self._pids, self._options.kill_after_s)
+        left = end_processes(self._pids(), self._options.kill_after_s, self._pids)
         self._job.exit_status()
         self._job.reap_orphans(self._own_pids())
         self._job.restore_terminal()
@@ -178,26 +206,28 @@ class _Supervisor:
             console.note(f"KILL has not ended {listing([f'process {pid}' for pid in left])}")
 
     def _conclude(self, status: int) -> int:
-        """The job has ended by itself."""
+        """The job has ended by itself; or of a hang that it was left to recover from."""
         self._probes.poll()
-        traces = collect_traces(self._probes)
-        if self._restarting and self._probes.progress_at <= self._restarted_at:
-            self._end_all()  # The launcher has given up, so it was we who ended the job.
-            self._reporter.show(
-                self._reporter.save(Result.of(self._restarting, "hang", HANG_STATUS), traces)
-            )
+        traces = collect_traces(self._probes.folder)
+        if hang := self._fatal_hang(status):
+            evidence = replace(hang.evidence, exit_status=HANG_STATUS) if hang.evidence else None
+            hang = Result(replace(hang.report, exit_status=HANG_STATUS), evidence)
+            hang = self._reporter.save(hang, traces)
+            self._end_all()
+            console.say("\n" + hang.for_terminal())
             return HANG_STATUS
         outcome, look = self._how_it_ended(status)
-        result = Result.of(look, outcome, status)
-        if look or traces or self._reporter.folder.is_wanted:
-            result = self._reporter.save(result, traces)
-        if look:
-            self._reporter.show(result)
-            if outcome == "failed":
-                self._reporter.notify(result)
-        elif traces and result.folder:
-            console.note(f"the profiler's traces are in {result.folder / 'traces'}")
+        result = self._reporter.conclude(Result.of(look, outcome, status), traces)
+        if look and outcome == "failed":
+            self._announce(result)
         return status
+
+    def _fatal_hang(self, status: int) -> Result | None:
+        if self._unrecovered is None or self._probes.progress_at > self._unrecovered[1]:
+            return None
+        # A job that catches a HangError may finish. Ranks that we ended have not, even if their
+        # TERM handlers exit with 0.
+        return self._unrecovered[0] if status or self._options.on_hang == "restart" else None
 
     def _how_it_ended(self, status: int) -> tuple[Outcome, Look | None]:
         if self._is_interrupted and (status or self._interrupted_stall):

@@ -19,6 +19,9 @@ class Framework(Protocol):
     def profiler(self) -> dict[str, Any] | None:
         """The state of the job's own profiler, if it has ever had one."""
 
+    def set_profiling(self, on: bool) -> None:
+        """Start or stop profiling the calling thread's steps."""
+
     def rest(self, for_good: bool) -> None:
         """The process is about to fork, or (`for_good`) to exit: stop our profiler."""
 

@@ -30,12 +30,21 @@ class PyTorch:
         main_thread = threading.main_thread().ident or 0
         self._count_steps()
         self._count_batches()
-        recorder = FlightRecorder(agent, torch, self._patches)
-        self._groups = Groups(agent, self._patches, recorder, main_thread)
+        self._recorder = FlightRecorder(agent, torch, self._patches)
+        self._groups = Groups(agent, self._patches, self._recorder, main_thread)
         self._own_profiler = OwnProfiler(agent, self._patches, self._in_window_call)
-        self._profiling = None
-        if agent.settings.get("profile"):
-            self._profiling = Profiling(agent, torch, self._patches, recorder, main_thread)
+        self._profiling: Profiling | None = None
+        self._profiling_patches = Patches(self._hide_from_dynamo)
+
+    def set_profiling(self, on: bool) -> None:
+        if on and self._profiling is None and self._own_profiler.state is None:
+            self._profiling = Profiling(
+                self._agent, self._torch, self._profiling_patches, self._recorder
+            )
+        elif not on:
+            self.rest(for_good=True)
+            self._profiling_patches.undo()
+            self._profiling = None
 
     def _in_window_call(self) -> bool:
         return self._profiling is not None and self._profiling.is_calling()
@@ -103,8 +112,8 @@ class PyTorch:
         self._groups.reset(main_thread)
         self._own_profiler.reset()
         if self._profiling is not None:
-            self._profiling.reset(main_thread)
+            self._profiling.reset()
 
     def close(self) -> None:
-        self.rest(for_good=True)
+        self.set_profiling(False)
         self._patches.undo()

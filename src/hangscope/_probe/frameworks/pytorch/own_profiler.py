@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...patches import Function, Patches
-from ...windows import TRACE_SUFFIX
+from ...windows import trace_path
 
 if TYPE_CHECKING:
     from ...agent import Agent
@@ -58,4 +58,4 @@ class OwnProfiler:
             with suppress(Exception):
                 unfinished = self._agent.path(".rescued.json")
                 profile.export_chrome_trace(unfinished)
-                os.replace(unfinished, self._agent.path(f".own{TRACE_SUFFIX}"))
+                os.replace(unfinished, trace_path(self._agent, "own"))

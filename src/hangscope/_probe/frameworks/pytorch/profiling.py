@@ -25,7 +25,7 @@ _STEP_ASIDE_WITHIN_S = 10.0
 
 class Profiling:
     def __init__(
-        self, agent: Agent, torch: Any, patches: Patches, recorder: FlightRecorder, main_thread: int
+        self, agent: Agent, torch: Any, patches: Patches, recorder: FlightRecorder
     ) -> None:
         self._agent = agent
         self._torch = torch
@@ -33,7 +33,7 @@ class Profiling:
         self._yielded = self._paused = False
         self._profile: Any = None
         self._scopes = OpenScopes(torch, recorder, self._is_compiling)
-        self.reset(main_thread)
+        self.reset()
         profiler = sys.modules.get("torch.autograd.profiler")
         legacy = sys.modules.get("torch.autograd.profiler_legacy")
         patches.before(profiler, "_prepare_profiler", self._step_aside)
@@ -48,8 +48,8 @@ class Profiling:
         else:
             agent.note_blind_spot("Not profiled: this torch lacks the hooks that make it safe.")
 
-    def reset(self, main_thread: int) -> None:
-        self.windows = windows.Windows(self._agent, self, main_thread)
+    def reset(self) -> None:
+        self.windows = windows.Windows(self._agent, self, self._agent.training_thread)
         self._caller: int | None = None
         if self._profile is not None:  # Forked inside a window, which nobody here will close.
             self.pause()

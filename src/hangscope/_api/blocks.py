@@ -1,0 +1,86 @@
+"""`watch` and `section`, each both a context manager and a decorator."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from hangscope._api import probe
+from hangscope._api.arguments import check_duration
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Block:
+    """Can be entered again, within itself, and from several threads."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, list[AbstractContextManager[object]]] = {}
+
+    def _fresh(self) -> AbstractContextManager[object]:
+        raise NotImplementedError
+
+    def __enter__(self) -> None:
+        context = self._fresh()
+        context.__enter__()
+        self._open.setdefault(threading.get_ident(), []).append(context)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # A generator can be finished on another thread than the one that began it.
+        own = self._open.get(threading.get_ident()) or next(filter(None, self._open.values()))
+        own.pop().__exit__(kind, error, traceback)
+
+    def __call__(self, function: F) -> F:
+        """A coroutine or generator is covered while it runs, not just while it is created."""
+        if inspect.isasyncgenfunction(function):
+            raise TypeError("an async generator cannot be decorated: use `with` inside it")
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self._fresh():
+                return function(*args, **kwargs)
+
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            with self._fresh():
+                return (yield from function(*args, **kwargs))
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with self._fresh():
+                return await function(*args, **kwargs)
+
+        wrapper = generator if inspect.isgeneratorfunction(function) else plain
+        chosen = coroutine if inspect.iscoroutinefunction(function) else wrapper
+        return cast(F, functools.wraps(function)(chosen))
+
+
+class Watch(_Block):
+    def __init__(self, options: dict[str, Any]) -> None:
+        super().__init__()
+        self._options = options
+
+    def _fresh(self) -> AbstractContextManager[object]:
+        from hangscope._api.watching import watching
+
+        return watching(self._options)
+
+
+class Section(_Block):
+    def __init__(self, name: str, timeout: float | str) -> None:
+        super().__init__()
+        if not isinstance(name, str):
+            raise TypeError(f"name: expected text, not {name!r}")
+        self._name = name
+        self._timeout_s = check_duration(timeout, "timeout")
+
+    def _fresh(self) -> AbstractContextManager[object]:
+        closing = ExitStack()
+        if agent := probe.wake():
+            closing.callback(agent.close_section, agent.open_section(self._name, self._timeout_s))
+        return closing

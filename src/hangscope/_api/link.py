@@ -1,0 +1,159 @@
+"""This process's link to a supervisor: the one that already watches it, or a sidecar."""
+
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hangscope._api import probe
+from hangscope._model.errors import HangscopeError
+from hangscope._observe import procfs
+from hangscope._probe import identity
+from hangscope._supervise.workspace import Workspace
+
+_EXIT_WITHIN_S = 2.0
+# Workers of these run tasks of their own, and are no ranks.
+_POOLS = ("multiprocessing.pool", "concurrent.futures.process", "torch.utils.data._utils.worker")
+_JOB_VARIABLES = (
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "TORCHELASTIC_RESTART_COUNT",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+)
+
+_lock = threading.RLock()
+_link: "_SidecarLink | None" = None
+
+
+@contextmanager
+def linked(
+    profile: bool, on_last: Callable[[Path], None] | None = None, alone: bool = False
+) -> Iterator[bool]:
+    """Yields whether this is the first of the job's processes and blocks to need a supervisor.
+    If it turns out to be the last, `on_last` is called with the workspace before that goes."""
+    global _link
+    if sys.platform != "linux":
+        raise HangscopeError("hangscope works only on Linux: it reads /proc.")
+    with _lock:
+        is_first = False
+        if probe.settings is None:
+            _link = _SidecarLink(profile, None if alone else _job_key())
+            is_first = _link.is_first
+        link = _link if _link is not None and _link.pid == os.getpid() else None
+        if link:
+            link.users += 1
+    try:
+        yield is_first
+    finally:
+        with _lock:
+            if link and link.pid == os.getpid():
+                link.users -= 1
+                if not link.users:
+                    _link = None
+                    link.close(on_last)
+
+
+def is_linked() -> bool:
+    return probe.settings is not None
+
+
+class _SidecarLink:
+    def __init__(self, profile: bool, key: str | None) -> None:
+        self.pid = os.getpid()
+        self.users = 0
+        with Workspace.locked(key) as self._workspace:
+            sidecar = self._workspace.sidecar_pid()
+            self.is_first = sidecar is None
+            self._sidecar = sidecar or _start_sidecar(self._workspace, is_shared=key is not None)
+            self._workspace.enlist(self.pid, self._sidecar)
+            changes = self._workspace.inject(profile, os.environ, self._sidecar)
+        self._before = {name: os.environ.get(name) for name in changes}
+        self._changes = changes
+        os.environ.update(changes)
+        probe.install(self._workspace.probe_settings(False, self._sidecar))
+
+    def close(self, on_last: Callable[[Path], None] | None) -> None:
+        probe.uninstall()
+        self._restore_environment()
+        with self._workspace.lock():
+            if self._workspace.delist(self.pid):
+                return
+            try:
+                _stop_sidecar(self._sidecar, self._workspace)
+                if on_last:
+                    on_last(self._workspace.folder)
+            finally:
+                self._workspace.remove()
+
+    def _restore_environment(self) -> None:
+        """What the block has changed itself stays, less our part of it."""
+        for name, before in self._before.items():
+            now = os.environ.get(name)
+            if now != self._changes[name] and now is not None:
+                ours = self._changes[name].partition(os.pathsep)[0]
+                before = os.pathsep.join(part for part in now.split(os.pathsep) if part != ours)
+            if before is None:
+                os.environ.pop(name, None)
+            elif now is not None:
+                os.environ[name] = before
+
+
+def _job_key() -> str | None:
+    """What the ranks of one job have in common on a node. None for a process on its own."""
+    multiprocessing: Any = sys.modules.get("multiprocessing")
+    parent = multiprocessing and multiprocessing.parent_process()
+    has_framework = any(name in sys.modules for name in probe.FRAMEWORKS)
+    if parent and has_framework and not _is_called_from(_POOLS):
+        parts = [f"child of {parent.pid}"]
+    elif any(name in os.environ for name in identity.RANK_VARIABLES) and not parent:
+        parts = [os.environ.get(name, "") for name in _JOB_VARIABLES]
+        parts += [] if "MASTER_PORT" in os.environ else [f"child of {os.getppid()}"]
+    else:
+        return None
+    # Containers may share a temporary folder, and hosts one on a network.
+    parts += [os.uname().nodename, str(os.stat("/proc/self/ns/pid").st_ino)]
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:16]
+
+
+def _is_called_from(modules: tuple[str, ...]) -> bool:
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") not in modules:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _start_sidecar(workspace: Workspace, is_shared: bool) -> int:
+    """By way of a shell that exits, so that it is not our child: a job may wait for all of its
+    children, and with several ranks it must outlive the one that started it."""
+    path = [os.path.abspath(entry) for entry in sys.path[1:] if isinstance(entry, str)]
+    path.append(str(Path(__file__).parents[2]))
+    program = f"import sys; sys.path[:] = {path!a}; from hangscope._supervise import sidecar; "
+    program += f"sidecar.main({str(workspace.folder)!a}, {is_shared})"
+    started = subprocess.run(
+        ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", sys.executable, "-I", "-c", program],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        check=True,
+    )
+    return int(started.stdout)
+
+
+def _stop_sidecar(pid: int, workspace: Workspace) -> None:
+    if workspace.sidecar_pid() != pid:
+        return
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+    deadline = time.monotonic() + _EXIT_WITHIN_S
+    while procfs.is_alive(pid) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    with suppress(ChildProcessError):  # As PID 1 we have adopted it.
+        os.waitpid(pid, os.WNOHANG)

@@ -1,0 +1,85 @@
+"""One pass through a `watch` block, from finding a supervisor to the last report."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hangscope._api import link, probe
+from hangscope._api.arguments import from_environment
+from hangscope._api.guard import Guard
+from hangscope._model.errors import HangscopeError
+from hangscope._model.options import Options
+from hangscope._model.report import Outcome
+from hangscope._model.watches import Mailbox
+
+
+@contextmanager
+def watching(given: dict[str, Any]) -> Iterator[None]:
+    # What encloses us has read the environment already, and its --out is not ours.
+    is_inner = link.is_linked()
+    chosen = given if is_inner else from_environment() | given
+    options = Options(**chosen)
+    ending = _Ending(options)
+    with ExitStack() as stack:
+        try:
+            is_first = stack.enter_context(link.linked(options.profile, ending.save))
+        except HangscopeError as error:
+            raise OSError(str(error)) from None
+        if is_first or is_inner:
+            ending.shelve_earlier_run()
+        if is_inner:
+            stack.callback(ending.save_inner, Path((probe.settings or {})["folder"]))
+        if options.profile and (agent := probe.wake()):
+            stack.enter_context(agent.profiling())
+        with Guard(chosen) as ending.guard:
+            yield
+        ending.outcome = "finished"
+
+
+class _Ending:
+    """The report of a block that did not hang. It is written only if it was asked for."""
+
+    def __init__(self, options: Options) -> None:
+        self.outcome: Outcome = "failed"
+        self.guard: Guard | None = None
+        self._options = options
+        self._pid = os.getpid()
+        self._reporter = None
+        if options.out or options.junit or options.profile:
+            from hangscope._supervise.reporter import Reporter
+
+            try:
+                self._reporter = Reporter(options, "hangscope.watch")
+            except HangscopeError as error:
+                raise OSError(str(error).replace("--", "", 1)) from None
+
+    def shelve_earlier_run(self) -> None:
+        if self._reporter:
+            # Ranks that enter together may each try.
+            with suppress(HangscopeError):
+                self._reporter.folder.shelve_earlier_run()
+
+    def save_inner(self, workspace: Path) -> None:
+        """Without a place of its own, its traces are saved with those of what encloses it."""
+        has_hung = self.guard is not None and self.guard.alarm is not None
+        if (self._options.out or self._options.junit) and not has_hung:
+            self._save(workspace)
+        self._reporter = None
+
+    def save(self, workspace: Path) -> None:
+        if not Mailbox.has_rung(workspace):
+            self._save(workspace)
+
+    def _save(self, workspace: Path) -> None:
+        from hangscope._observe.traces import collect_traces
+
+        if os.getpid() != self._pid:
+            return
+        traces = collect_traces(workspace)
+        if self._reporter or traces:
+            from hangscope._supervise.reporter import Reporter, Result
+
+            reporter = self._reporter or Reporter(Options(), "hangscope.watch")
+            reporter.conclude(Result.of(None, self.outcome, None), traces)

@@ -1,0 +1,56 @@
+"""Annotations and a step summary for GitHub Actions."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from hangscope._model.report import Culprit, Report
+from hangscope._render.text import headline, inert
+
+# GitHub's limits, for each step.
+MOST_ANNOTATIONS = 10
+LONGEST_MESSAGE = 4096
+LARGEST_SUMMARY_BYTES = 1 << 20
+
+
+def annotations(report: Report, checkout: str) -> list[str]:
+    """One workflow command for each line that is blamed."""
+    return list(dict.fromkeys(_annotations(report, checkout)))[:MOST_ANNOTATIONS]
+
+
+def _annotations(report: Report, checkout: str) -> Iterator[str]:
+    title = f"hangscope: {headline(report)}"
+    if not report.findings:
+        yield _command({"title": title}, title)
+    for finding in report.findings:
+        message = f"{inert(finding.summary)}\nFix: {inert(finding.advice)}"
+        for culprit in finding.culprits or (Culprit(),):
+            yield _command({**_place(culprit, checkout), "title": title}, message)
+
+
+def _place(culprit: Culprit, checkout: str) -> dict[str, str]:
+    if culprit.file is None:
+        return {}
+    inside = os.path.relpath(culprit.file, checkout)
+    return {"file": culprit.file if inside.startswith("../") else inside, "line": str(culprit.line)}
+
+
+def _command(properties: dict[str, str], message: str) -> str:
+    listed = ",".join(f"{name}={_escape(inert(v), '%:,')}" for name, v in properties.items())
+    # Cut after escaping, and not within an escape.
+    body = re.sub(r"%.?$", "", _escape(message, "%\r\n")[:LONGEST_MESSAGE])
+    return f"::error {listed}::{body}"
+
+
+def _escape(text: str, characters: str) -> str:
+    return "".join(f"%{ord(c):02X}" if c in characters else c for c in text)
+
+
+def summary(report: Report, text: str, room_bytes: int) -> bytes:
+    """The job's words stand in a fence that they cannot close. Empty if there is no room."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    head = f"\n### hangscope: {report.outcome}\n\n{fence}text\n".encode()
+    tail = f"\n{fence}\n".encode()
+    room_bytes -= len(head) + len(tail)
+    body = text.strip().encode()[: max(0, room_bytes)].decode(errors="ignore").encode()
+    return head + body + tail if body else b""

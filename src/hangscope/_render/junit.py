@@ -1,0 +1,32 @@
+"""A run as one JUnit test case."""
+
+from xml.etree import ElementTree
+
+from hangscope._model.report import Report
+from hangscope._render.text import headline, inert
+
+
+def junit_xml(name: str, report: Report, text: str, elapsed_s: float) -> bytes:
+    """`name` is a command, or a pytest id. Spelling out the unprintable also keeps out all that
+    XML forbids."""
+    has_failed = report.outcome != "finished"
+    path, is_test, test = name.rpartition("::")
+    module = path.replace(".py", "", 1).replace("/", ".").replace("::", ".")
+    time = f"{elapsed_s:.3f}"
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        suites, "testsuite", name="hangscope", tests="1", errors="0", skipped="0", time=time
+    )
+    suite.set("failures", str(int(has_failed)))
+    case = ElementTree.SubElement(suite, "testcase", time=time)
+    is_test = is_test if " " not in path else ""
+    case.set("classname", inert(module) if is_test else "hangscope")
+    case.set("name", inert(test if is_test else name))
+    if has_failed:
+        first = report.findings[0] if report.findings else None
+        failure = ElementTree.SubElement(case, "failure")
+        failure.set("type", inert(first.kind if first else report.outcome))
+        failure.set("message", inert(first.summary if first else headline(report)))
+        failure.text = "\n".join(map(inert, text.split("\n")))
+    content: bytes = ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)
+    return content + b"\n"

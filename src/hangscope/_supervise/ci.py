@@ -1,0 +1,42 @@
+"""Hands a result to the CI system that we run in. No failure here loses the report."""
+
+import os
+import sys
+from pathlib import Path
+
+from hangscope._model.errors import HangscopeError
+from hangscope._model.report import Report
+from hangscope._render import github
+from hangscope._supervise import console
+from hangscope._supervise.folder import check_writable, write_whole
+
+
+def check_junit(path: str) -> str:
+    try:
+        if os.path.isdir(path):
+            raise IsADirectoryError(0, "it is a folder, not a file")
+        check_writable(Path(path).absolute().parent)
+    except OSError as error:
+        raise HangscopeError(f"Cannot write to --junit {path}: {error.strerror}.") from None
+    return os.path.abspath(path)
+
+
+def write_junit(path: str, content: bytes) -> None:
+    try:
+        write_whole(Path(path), content)
+    except OSError as error:
+        console.note(f"could not write {path}: {error.strerror}")
+
+
+def tell_github(report: Report, text: str) -> None:
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return
+    checkout = os.path.realpath(os.environ.get("GITHUB_WORKSPACE") or ".")
+    # A command counts only at the start of a line, and the job may have left one unfinished.
+    console.say("\n".join(["", *github.annotations(report, checkout)]), sys.stdout)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(path, "ab") as file:
+                file.write(github.summary(report, text, github.LARGEST_SUMMARY_BYTES - file.tell()))
+        except OSError as error:
+            console.note(f"could not write the step summary: {error.strerror}")

@@ -1,0 +1,80 @@
+"""The supervisor of `watch` and of pytest: a process beside the job, which the job has started."""
+
+import os
+import time
+from pathlib import Path
+
+from hangscope._model.options import Options
+from hangscope._model.report import Outcome
+from hangscope._observe import discovery, tree
+from hangscope._observe.observer import Observer
+from hangscope._observe.probes import Probes
+from hangscope._supervise import console
+from hangscope._supervise.monitor import TICK_S, Monitor
+from hangscope._supervise.reporter import Reporter
+from hangscope._supervise.watchers import Watchers
+from hangscope._supervise.workspace import Workspace
+
+
+def main(folder: str, is_shared: bool) -> None:
+    """The last process to leave its watch kills us. If they all die instead, we tidy up."""
+    workspace = Workspace(Path(folder))
+    sidecar = _Sidecar(workspace, is_shared)
+    has_failed = False
+    while True:
+        time.sleep(TICK_S)
+        with workspace.lock():
+            if not workspace.enlisted():
+                workspace.remove()
+                return
+        try:
+            sidecar.step()
+        except Exception as error:  # A fault of ours must not reach the job.
+            if not has_failed:
+                console.note_bug(error)
+            has_failed = True
+
+
+class _Sidecar:
+    def __init__(self, workspace: Workspace, is_shared: bool) -> None:
+        self._workspace = workspace
+        self._is_shared = is_shared
+        self._probes = Probes(workspace.folder)
+        self._watchers = Watchers(self._probes, Options())
+        self._observer = Observer(self._pids, self._tops, self._probes)
+        notices = Reporter(Options())
+        self._monitor = Monitor(self._observer, Options(), notices.slow, notices.moving)
+
+    def _tops(self) -> list[int]:
+        enlisted = self._workspace.enlisted()
+        watching = [block.pid for block in self._watchers.innermost]
+        return [pid for pid in enlisted if pid in watching] or watching
+
+    def _own_pids(self) -> list[int]:
+        """The watching processes, all below them, and what has daemonised from there."""
+        roots = [block.pid for block in self._watchers.innermost]
+        since = min((block.record.since for block in self._watchers.innermost), default=None)
+        marked = tree.marked(f"/{self._workspace.folder.name}/", since) if since else []
+        return tree.descendants([*roots, *marked], leave_out={os.getpid()})
+
+    def _pids(self) -> list[int]:
+        """Also the ranks that are not in a watch at the moment: they may be waited for."""
+        pids = self._own_pids()
+        if self._is_shared and pids:
+            pids += tree.descendants([discovery.launcher_of(pids[0])], leave_out={os.getpid()})
+        return list(dict.fromkeys(pids))
+
+    def step(self) -> None:
+        self._watchers.poll()
+        if not self._watchers.innermost:
+            self._monitor.forget()
+            return
+        self._monitor.options = self._watchers.options
+        self._observer.main_threads = self._watchers.watched_threads
+        is_overdue = self._watchers.take_overdue()
+        look = self._monitor.look_now() if is_overdue else self._monitor.step()
+        if look:
+            outcome: Outcome = "deadline" if is_overdue else "hang"
+            self._watchers.handle(look, outcome, self._observer, self._own_pids)
+            if is_overdue or self._monitor.options.on_hang != "report":
+                self._monitor.forget()

@@ -1,0 +1,230 @@
+"""The blocks under `hangscope.watch`, as their supervisor sees them, and what a hang does there."""
+
+import json
+import math
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from hangscope._model import storage, watches
+from hangscope._model.errors import HANG_STATUS, HangscopeError
+from hangscope._model.options import Options
+from hangscope._model.report import Outcome
+from hangscope._model.watches import Alarm, Mailbox, WatchRecord
+from hangscope._observe import closer_look, procfs, tree
+from hangscope._observe.observer import Observer
+from hangscope._observe.probes import Probes
+from hangscope._probe import slot
+from hangscope._render.text import headline
+from hangscope._supervise import ci, console
+from hangscope._supervise.ending import end_processes
+from hangscope._supervise.hang import save_hang
+from hangscope._supervise.monitor import Look
+from hangscope._supervise.reporter import Reporter, Result
+
+# The probe's thread needs a tick or two to pass an alarm on, however short kill_after is.
+_LEAST_GRACE_S = 0.6
+
+
+@dataclass(frozen=True)
+class Block:
+    pid: int
+    record: WatchRecord
+    options: Options
+    mailbox: Mailbox
+
+    @property
+    def has_alarm(self) -> bool:
+        return self.mailbox.has_alarm(self.record.number) and procfs.is_alive(self.pid)
+
+    def owns(self, pid: int) -> bool:
+        born = procfs.birth(pid)
+        if born is None or born <= self.record.since:
+            return False
+        return not any(start < born <= end for start, end in self.record.spared)
+
+
+class Watchers:
+    def __init__(self, probes: Probes, options: Options, reporter: Reporter | None = None) -> None:
+        """Under `run`, its `reporter` serves the blocks that name no folder of their own."""
+        self._probes = probes
+        self._options = options
+        self._reporter = reporter
+        self._by_pid: dict[int, list[Block]] = {}
+        self._expired: set[tuple[int, int]] = set()
+
+    def poll(self) -> None:
+        with suppress(OSError):
+            names = [n for n in os.listdir(self._probes.folder) if n.endswith(watches.SUFFIX)]
+            pids = (int(name.removesuffix(watches.SUFFIX)) for name in names)
+            found = {pid: self._blocks(pid) for pid in pids if procfs.is_alive(pid)}
+            self._by_pid = {pid: blocks for pid, blocks in found.items() if blocks}
+
+    def _blocks(self, pid: int) -> list[Block]:
+        mailbox, options = Mailbox(self._probes.folder, pid), self._options
+        blocks = []
+        for record in mailbox.records():
+            options = replace(options, **{"deadline_s": 0.0, **record.options})
+            blocks.append(Block(pid, record, options, mailbox))
+        return blocks
+
+    @property
+    def innermost(self) -> list[Block]:
+        return [blocks[-1] for blocks in self._by_pid.values()]
+
+    @property
+    def watched_threads(self) -> dict[int, int]:
+        return {block.pid: block.record.tid for block in self.innermost}
+
+    @property
+    def options(self) -> Options:
+        """Where processes differ, the most patient counts."""
+        chosen = (block.options for block in self.innermost)
+        return max(chosen, key=lambda o: o.timeout_s or math.inf, default=self._options)
+
+    def take_overdue(self) -> bool:
+        """Whether a block's deadline has just passed."""
+        overdue = {
+            (block.pid, block.record.number)
+            for blocks in self._by_pid.values()
+            for block in blocks
+            if 0 < block.options.deadline_s <= time.monotonic() - block.record.entered_at
+        }
+        is_new, self._expired = not overdue <= self._expired, overdue
+        return is_new
+
+    def handle(
+        self, look: Look, outcome: Outcome, observer: Observer, find_pids: Callable[[], list[int]]
+    ) -> tuple[Result | None, bool]:
+        """Save the report, raise HangError in the blocks, and end what they started. Returns the
+        result, unless the blocks have changed meanwhile, and whether all came back to Python."""
+        blocks = self.innermost
+        self.poll()
+        if [b.record.number for b in blocks] != [b.record.number for b in self.innermost]:
+            return None, True
+        options, first = self.options, blocks[0].record
+        reporter = self._reporter_for(options, first)
+        goes_on = options.on_hang == "report" and outcome == "hang"
+        # Under `run` the job may catch the error, and its final report then replaces this one.
+        also_in = reporter.folder.next_hang() if goes_on or reporter is self._reporter else ""
+        watching = {block.pid for block in blocks}
+        result = save_hang(look, observer, reporter, outcome, None, not goes_on, also_in, watching)
+        if goes_on or not first.test:
+            reporter.show(result)
+        else:
+            ci.tell_github(result.report, result.plain)
+        if goes_on:
+            reporter.notify(result)
+            reporter.close()
+            return result, True
+        try:
+            doomed = self._started_by(blocks, find_pids())
+            self._ring(blocks, result, options)
+            stuck = self._end(blocks, doomed, options.kill_after_s)
+            if stuck:
+                result = self._give_up_on(stuck, result, look, observer, reporter, also_in)
+            reporter.notify(result)
+            reporter.close()
+        finally:
+            for block in blocks:
+                block.mailbox.settle()
+        return result, not stuck
+
+    def _reporter_for(self, options: Options, record: WatchRecord) -> Reporter:
+        name = record.test.name if record.test else "hangscope.watch"
+        if self._reporter and options.out == self._options.out:
+            self._reporter.adopt(options)
+            return self._reporter
+        try:
+            reporter = Reporter(options, name, record.folder)
+            if options.on_hang != "report":
+                reporter.folder.shelve_earlier_run()
+        except HangscopeError as error:
+            console.note(str(error))
+            reporter = Reporter(replace(options, out=None, junit=None), name, record.folder)
+        return reporter
+
+    def _started_by(self, blocks: list[Block], job_pids: list[int]) -> list[int]:
+        """Never an older child, nor anything that such a child has started since."""
+        watching = {block.pid: block for block in blocks}
+        roots = []
+        for pid in job_pids:
+            stat = procfs.stat(pid)
+            if stat is None or pid in watching:
+                continue
+            if stat.parent in watching:
+                roots += [pid] if watching[stat.parent].owns(pid) else []
+            elif stat.parent not in job_pids and all(block.owns(pid) for block in blocks):
+                roots.append(pid)  # It has daemonised.
+        return tree.descendants(roots, leave_out=watching.keys() | {os.getpid()})
+
+    def _ring(self, blocks: list[Block], result: Result, options: Options) -> None:
+        findings = result.report.findings
+        lines = [headline(result.report), *(finding.summary for finding in findings[:1])]
+        lines += [f"Report: {result.folder / 'report.txt'}"] if result.folder else []
+        alarm = Alarm(
+            report=json.loads(storage.encode_report(result.report)),
+            brief="\n".join(lines),
+            text=result.plain,
+            supervisor=os.getpid(),
+            kill_after_s=options.kill_after_s,
+        )
+        for block in blocks:
+            block.mailbox.ring(block.record.number, alarm)
+        for block in blocks:
+            with suppress(ProcessLookupError):
+                os.kill(block.pid, watches.HANG_SIGNAL)
+                if (stat := procfs.stat(block.pid)) and stat.state == "T":
+                    os.kill(block.pid, signal.SIGCONT)
+        self._probes.ask([block.pid for block in blocks], slot.ALARM)
+
+    def _end(self, blocks: list[Block], doomed: list[int], kill_after_s: float) -> list[Block]:
+        """Returns the blocks that have not come back to Python."""
+        end_processes(doomed, kill_after_s)
+        # Counted from here: a thread may have been unable to return until a child was gone.
+        deadline = time.monotonic() + max(kill_after_s, _LEAST_GRACE_S)
+        while any(block.has_alarm for block in blocks) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return [block for block in blocks if block.has_alarm]
+
+    def _give_up_on(
+        self,
+        stuck: list[Block],
+        result: Result,
+        look: Look,
+        observer: Observer,
+        reporter: Reporter,
+        also_in: str,
+    ) -> Result:
+        test = stuck[0].record.test
+        if test and test.junit:
+            reporter.junit = test.junit
+        elif test and result.folder:
+            reporter.junit = str(result.folder / "junit.xml")
+        evidence = result.evidence or look.evidence
+        evidence = closer_look.add_signalled_stacks(evidence, self._probes.folder, observer.frames)
+        result = save_hang(
+            Look.at(evidence),
+            observer,
+            reporter,
+            result.report.outcome,
+            HANG_STATUS,
+            False,
+            also_in,
+        )
+        if test:
+            console.note(f"{test.name} hangs")
+            console.say(result.for_terminal())
+        for block in stuck:
+            console.note(
+                f"killing process {block.pid}: it is stuck where HangError cannot be raised"
+            )
+        for block in stuck:
+            with suppress(ProcessLookupError):
+                os.kill(block.pid, signal.SIGKILL)
+        return result

@@ -1,0 +1,231 @@
+"""Ways for one process to wait, each with a healthy twin that waits as long for real work.
+
+usage: waits.py NAME hang|healthy. The line that should be blamed ends in `# blamed`.
+"""
+
+import atexit
+import ctypes
+import fcntl
+import multiprocessing
+import os
+import queue
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+WORK_S = 3.5
+FORK = multiprocessing.get_context("fork")
+BUSY_CHILD = f"import time\nend = time.time() + {WORK_S}\nwhile time.time() < end: pass"
+
+
+def compute(seconds=WORK_S):
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        sum(range(1000))
+
+
+def start(target, *args, daemon=True):
+    thread = threading.Thread(target=target, args=args, daemon=daemon)
+    thread.start()
+    return thread
+
+
+def log_busily():
+    while True:
+        print("still here", sum(range(200_000)), file=sys.stderr)
+        time.sleep(0.01)
+
+
+def lock_order(hang):
+    first, second, both_hold = threading.Lock(), threading.Lock(), threading.Barrier(2)
+
+    def other():
+        with second:
+            both_hold.wait()
+            if hang:
+                with first:  # blamed
+                    pass
+            compute()
+
+    start(other)
+    with first:
+        both_hold.wait()
+        with second:
+            pass
+
+
+def lock_taken_twice(hang):
+    lock = threading.Lock() if hang else threading.RLock()
+    lock.acquire()
+    compute(0 if hang else WORK_S)
+    lock.acquire()  # blamed
+
+
+def lock_over_fork(hang):
+    lock, holding, forked = threading.Lock(), threading.Event(), threading.Event()
+
+    def hold():
+        with lock:
+            holding.set()
+            forked.wait()
+
+    def child():
+        with lock:  # blamed
+            compute()
+
+    if hang:
+        start(hold)
+        holding.wait()
+    process = FORK.Process(target=child)
+    process.start()
+    forked.set()
+    process.join()
+
+
+def file_lock(hang):
+    path, holding = tempfile.mkstemp()[1], FORK.Event()
+
+    def hold():
+        with open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            holding.set()
+            time.sleep(999) if hang else compute()  # blamed
+
+    FORK.Process(target=hold).start()
+    holding.wait()
+    with open(path) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def dead_producer(hang):
+    batches = queue.Queue()
+
+    def deliver():
+        batches.put(1)
+
+    def produce():
+        if not hang:
+            compute()
+            deliver()
+
+    start(produce)
+    start(log_busily)
+    batches.get()  # blamed
+
+
+def dead_producer_process(hang):
+    batches = FORK.Queue()
+
+    def produce():
+        if not hang:
+            compute()
+            batches.put(1)
+
+    FORK.Process(target=produce).start()
+    batches.get()  # blamed
+
+
+def pool_task(hang):
+    def task():
+        threading.Event().wait() if hang else compute()  # blamed
+
+    ThreadPoolExecutor(2).submit(task).result()
+
+
+def full_pipe(hang):
+    program = "print('x' * 1_000_000)" if hang else BUSY_CHILD
+    child = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE)
+    child.wait()  # blamed
+
+
+def stuck_child(hang):
+    build = f"for i in 1 2 3 4 5 6 7; do {sys.executable} -Ic '{BUSY_CHILD.replace(str(WORK_S), '.5')}'; done"
+    subprocess.run("sleep 999; true" if hang else build, shell=True)  # blamed
+
+
+def silent_socket(hang):
+    listener = socket.create_server(("127.0.0.1", 0))
+    client = socket.create_connection(listener.getsockname(), timeout=600)
+    server, _ = listener.accept()
+
+    def trickle():
+        for _ in range(int(WORK_S * 5)):
+            server.sendall(b"x")
+            time.sleep(0.2)
+        server.close()
+
+    start(log_busily if hang else trickle)
+    while client.recv(100):  # blamed
+        pass
+
+
+def unopened_fifo(hang):
+    path = os.path.join(tempfile.mkdtemp(), "checkpoint")
+    if hang:
+        os.mkfifo(path)
+    with open(path, "wb", buffering=0) as file:  # blamed
+        for _ in range(int(WORK_S * 10)):
+            file.write(bytes(100_000))
+            time.sleep(0.1)
+
+
+def state_d(hang):
+    path = os.path.join(tempfile.mkdtemp(), "input")
+    os.mkfifo(path) if hang else compute()
+    actions = [(os.POSIX_SPAWN_OPEN, 9, path, os.O_RDONLY | os.O_CREAT, 0o600)]
+    os.posix_spawn("/bin/true", ["true"], {}, file_actions=actions)  # blamed
+
+
+def prompt(hang):
+    input("go on? ") if hang else compute()  # blamed
+
+
+def forgotten_breakpoint(hang):
+    os.environ["PYTHONBREAKPOINT"] = "pdb.set_trace" if hang else "0"
+    breakpoint()  # blamed
+    compute()  # blamed
+
+
+def held_gil(hang):
+    start(log_busily)
+    ctypes.PyDLL(None).sleep(999) if hang else sum(range(150_000_000))  # blamed
+
+
+def stop_signal(hang):
+    if not hang:
+        subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -CONT {os.getpid()}"])
+    os.kill(os.getpid(), signal.SIGSTOP)  # blamed
+    compute()
+
+
+def thread_at_exit(hang):
+    def linger():
+        threading.Event().wait() if hang else compute()  # blamed
+
+    start(linger, daemon=False)
+
+
+def exit_handler(hang):
+    def upload():
+        time.sleep(999) if hang else compute()  # blamed
+
+    atexit.register(upload)
+
+
+def poll(hang):
+    done = []
+    if not hang:
+        start(lambda: (compute(), done.append(True)))
+    while not done:  # blamed
+        time.sleep(0.01)  # blamed
+
+
+if __name__ == "__main__":
+    if "undumpable" in sys.argv:
+        ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
+    globals()[sys.argv[1]](sys.argv[2] == "hang")

@@ -1,0 +1,134 @@
+"""The project as a whole: its boundaries, its packaging, its examples and its stored formats."""
+
+import ast
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from harness import EXAMPLES, PYTHON, ROOT, blamed_source
+
+import hangscope
+from hangscope._model import storage
+from hangscope._model.errors import UnreadableError
+
+SOURCE = ROOT / "src" / "hangscope"
+SAMPLES = ROOT / "tests" / "samples"
+MAY_IMPORT = {
+    "_probe": set(),
+    "_model": {"msgspec"},
+    "_observe": {"_probe", "_model", "msgspec", "psutil"},
+    "_diagnose": {"_model"},
+    "_render": {"_model", "click", "msgspec"},
+    "_supervise": {
+        "_probe",
+        "_model",
+        "_observe",
+        "_diagnose",
+        "_render",
+        "click",
+        "msgspec",
+        "psutil",
+    },
+}
+PURE = {"collections", "dataclasses", "functools", "itertools", "typing"}
+
+
+def imports_of(stage):
+    found = set()
+    for path in (SOURCE / stage).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                found |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return {name.removeprefix("hangscope.").partition(".")[0] for name in found}
+
+
+@pytest.mark.parametrize("stage", MAY_IMPORT)
+def test_a_stage_imports_only_what_comes_before_it(stage):
+    own = set() if stage == "_probe" else {stage}  # The probe is loaded under another name.
+    standard = PURE if stage == "_diagnose" else sys.stdlib_module_names
+    assert imports_of(stage) - standard <= MAY_IMPORT[stage] | own
+
+
+def test_the_public_surface_is_four_names():
+    assert sorted(hangscope.__all__) == ["HangError", "beat", "section", "watch"]
+    assert [path.name for path in SOURCE.iterdir() if path.name[0] != "_"] == ["py.typed"]
+
+
+def test_import_brings_in_nothing_else():
+    program = "import sys; old = set(sys.modules); import hangscope; print(*set(sys.modules) - old)"
+    new = subprocess.check_output([PYTHON, "-c", program], text=True).split()
+    assert set(new) <= {"__future__", "hangscope", "hangscope._api", "hangscope._probe"}
+
+
+def test_installed_from_git_it_needs_no_torch_and_runs_the_main_job(bench):
+    repository, venv = bench.folder / "repository", bench.folder / "venv"
+    shutil.copytree(ROOT / "src", repository / "src")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, repository)
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
+        subprocess.run([*git, *arguments], check=True)
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [PYTHON, "-m", "pip", "--python", venv / "bin/python", "install", "-q", "--no-compile"]
+    subprocess.run([*pip, f"git+file://{repository}"], check=True)
+    [packages] = venv.glob("lib/*/site-packages")
+    assert (packages / "hangscope/py.typed").exists()
+
+    launch = [
+        venv / "bin/hangscope",
+        "launch",
+        "-n3",
+        "--out=out",
+        EXAMPLES / "profiler_on_one_rank.py",
+    ]
+    run = bench.start(*launch)
+    assert run.status == 125
+    assert len(run.stderr.splitlines()) == 1
+    assert "launch needs torch" in run.stderr
+
+    (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))
+    run = bench.start(*launch)
+    run.assert_hang("collective-mismatch")
+    assert (run.culprit_ranks, run.finding["waiting"]) == ({0}, [1, 2])
+    assert "all_gather_object" in blamed_source(run.finding["culprits"][0])
+    assert run.finding["profiler_involved"]
+    assert "on_trace_ready callback, and only rank 0 runs a profiler" in run.said
+    for rank in range(3):
+        trace = json.loads((bench.folder / f"out/traces/ranks/rank{rank}.json").read_text())
+        assert trace["distributedInfo"]["rank"] == rank
+        assert any(event.get("name") == "aten::addmm" for event in trace["traceEvents"])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "ranks"),
+    [("uneven_data", "collective-mismatch", {2}), ("lock_over_fork", "dataloader", {1})],
+)
+def test_examples_hang_as_they_say(bench, name, kind, ranks):
+    run = bench.hangscope("launch", "-n3", "--timeout=3", "--out=out", EXAMPLES / f"{name}.py")
+    run.assert_hang(kind)
+    assert (run.culprit_ranks, run.finding["profiler_involved"]) == (ranks, False)
+
+
+@pytest.mark.parametrize(
+    "sample", sorted(SAMPLES.glob("v*/*")), ids=lambda p: f"{p.parent.name}-{p.name}"
+)
+def test_what_a_release_saved_opens_whole(bench, sample):
+    saved = json.loads((sample / "report.json").read_text())
+    assert (
+        json.loads(storage.encode_report(storage.decode_report(json.dumps(saved).encode()))).items()
+        >= saved.items()
+    )
+    run = bench.hangscope("report", "--out=out", sample)
+    assert run.status == 0
+    assert run.report == saved
+    assert (bench.folder / "out/report.txt").read_text() == (sample / "report.txt").read_text()
+
+
+def test_a_newer_format_asks_for_an_upgrade():
+    with pytest.raises(UnreadableError, match="newer hangscope"):
+        storage.decode_evidence(b'{"version": 999, "processes": "something else"}')

@@ -1,0 +1,155 @@
+"""Ranks that wait for each other, with real torch."""
+
+import pytest
+from harness import JOBS, PYTHON, WITHOUT_PTRACE, blamed_source, torchrun
+
+DEADLOCKS = {
+    "extra_barrier": ("collective-mismatch", 2),
+    "skipped_collective": ("collective-mismatch", 1),
+    "dtensor_on_one_rank": ("collective-mismatch", 1),
+    "fsdp_forward_on_one_rank": ("collective-mismatch", 1),
+    "trains_in_a_thread": ("collective-mismatch", 1),
+    "groups_in_two_orders": ("wait-cycle", 1),
+    "unanswered_irecv": ("wait-cycle", 2),
+    "skips_new_group": ("rendezvous", 1),
+}
+STALLS = {
+    "cycle_with_spare_thread": ("wait-cycle", 0),
+    "late_to_init": ("rendezvous", 1),
+    "file_lock_across_barrier": ("lock", 0),
+    "stuck_worker": ("dataloader", 1),
+    "stuck_export": ("profiler-export", 1),
+    "behind_a_ping": ("blocked", 1),
+    "stop_signal": ("stopped", 1),
+}
+
+
+def assert_blames(run, rank):
+    assert run.culprit_ranks == {rank}, run.stderr
+    assert blamed_source(run.finding["culprits"][0]).endswith("# blamed"), run.stderr
+    assert run.finding["waiting"] == sorted({0, 1, 2} - {rank})
+
+
+@pytest.mark.parametrize("name", DEADLOCKS)
+def test_proves_a_deadlock_with_the_timeout_off(bench, name):
+    kind, rank = DEADLOCKS[name]
+    run = bench.scenario("ranks.py", name, "hang", options="--timeout 0")
+    run.assert_hang(kind)
+    assert_blames(run, rank)
+    assert (run.finding["certainty"], run.finding["profiler_involved"]) == ("proved", False)
+    if name == "skipped_collective":
+        lines = (JOBS / "ranks.py").read_text().splitlines()
+        skipped = next(n for n, line in enumerate(lines, 1) if line.endswith("# skipped"))
+        assert "diverged earlier, at collective #6" in run.finding["summary"]
+        assert f"from ranks.py:{skipped}." in run.finding["summary"]
+
+
+@pytest.mark.parametrize("name", STALLS)
+def test_blames_the_root_of_a_stall(bench, name):
+    kind, rank = STALLS[name]
+    run = bench.scenario("ranks.py", name, "hang", options="--timeout 3")
+    run.assert_hang(kind)
+    assert_blames(run, rank)
+    assert run.finding["certainty"] == "likely"
+    assert run.finding["profiler_involved"] == (kind == "profiler-export")
+
+
+@pytest.mark.parametrize("name", [*DEADLOCKS, *STALLS])
+def test_leaves_the_healthy_twin_alone(bench, name):
+    bench.scenario("ranks.py", name, "healthy", options="--timeout 2").assert_healthy()
+
+
+def test_a_cycle_through_a_wait_with_a_timeout_is_not_proved(bench):
+    run = bench.scenario("ranks.py", "wait_with_timeout", "healthy", options="--timeout 0")
+    run.assert_healthy()
+    assert "gave up waiting" in run.stdout
+
+
+def test_names_the_rank_that_exited(bench):
+    run = bench.watch(
+        *torchrun(3, JOBS / "ranks.py", "exits_before_init", "hang"), options="--timeout 3"
+    )
+    run.assert_hang("rank-exited")
+    assert (run.culprit_ranks, run.finding["waiting"]) == ({2}, [0, 1])
+
+
+def test_a_slow_rank_gets_one_notice_and_one_line_when_it_moves(bench):
+    run = bench.scenario("ranks.py", "lock_order", "healthy", options="--timeout 1.5")
+    run.assert_healthy()
+    assert run.said.count("Meanwhile ranks 0, 2 wait in barrier") == 1
+    assert "is computing or moving data at waits.py:" in run.said
+    assert "the job is moving again" in run.said.partition("wait in barrier")[2]
+
+
+def test_work_that_ranks_wait_for_ends_at_the_busy_timeout(bench):
+    run = bench.scenario("ranks.py", "endless_loop", "hang", options="--timeout 2 --busy-timeout 5")
+    run.assert_hang("spin")
+    assert_blames(run, 1)
+    assert run.report["stall_s"] >= 5
+
+
+def test_a_job_that_dies_of_its_own_timeout_gets_the_diagnosis_from_before(bench):
+    run = bench.scenario("ranks.py", "framework_timeout", "hang")
+    assert (run.status, run.report["outcome"]) == (1, "failed")
+    assert_blames(run, 1)
+    assert "Rank 1 sleeps at ranks.py:" in run.said
+
+
+def test_ranks_on_an_unwatched_node_are_never_ended(bench):
+    job = bench.write("""
+        import torch.distributed as dist
+        dist.init_process_group("gloo", init_method="file:///" + __file__ + ".store", rank=0, world_size=2)
+    """)
+    run = bench.watch(PYTHON, job, options="--timeout 1")
+    run.wait_for_output("out of sight")
+    run.process.terminate()
+    assert (run.status, run.report["outcome"]) == (143, "interrupted")
+    assert "Run hangscope on every node" in run.said
+    assert run.finding["certainty"] == "undecided"
+    assert not run.culprit_ranks
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "rank"),
+    [
+        ("extra_barrier", "collective-mismatch", 2),
+        ("lock_order", "lock", 1),
+        ("held_gil", "gil", 1),
+        ("stop_signal", "stopped", 1),
+        ("stuck_worker", "dataloader", 1),
+    ],
+)
+def test_names_rank_and_line_without_ptrace(bench, name, kind, rank):
+    settings = {"options": "--timeout 3", "prefix": WITHOUT_PTRACE}
+    run = bench.scenario("ranks.py", name, "hang", "undumpable", **settings)
+    run.assert_hang(kind)
+    assert_blames(run, rank)
+    assert any("ptrace is refused" in spot for spot in run.report["blind_spots"])
+
+
+def test_names_rank_and_line_in_an_isolated_interpreter(bench):
+    job = bench.write("""
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        if dist.get_rank() == 1:
+            dist.barrier()  # blamed
+        dist.all_reduce(torch.ones(1))
+    """)
+    run = bench.watch(*torchrun(3, "--no-python", PYTHON, "-I", job), options="--timeout 3")
+    run.assert_hang("collective-mismatch")
+    assert_blames(run, 1)
+    assert run.finding["certainty"] == "likely"
+    assert any("No probe runs in ranks 0-2" in spot for spot in run.report["blind_spots"])
+
+
+def test_names_rank_and_line_with_a_torch_that_has_no_flight_recorder(bench):
+    job = bench.write(f"""
+        import runpy, sys, torch
+        del torch._C._distributed_c10d._dump_fr_trace
+        sys.path.insert(0, {str(JOBS)!r})
+        runpy.run_path({str(JOBS / "ranks.py")!r}, run_name="__main__")
+    """)
+    run = bench.watch(PYTHON, job, "extra_barrier", "hang", options="--timeout 3")
+    run.assert_hang("collective-mismatch")
+    assert_blames(run, 2)
+    assert any("has no _dump_fr_trace" in spot for spot in run.report["blind_spots"])

@@ -1,0 +1,51 @@
+"""Durations, ranks and command lines, in and out."""
+
+import pytest
+
+from hangscope._model.durations import parse_duration
+from hangscope._model.words import show_ranks
+from hangscope._observe.masking import mask_command
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("1.5m", 90), ("2h", 7200), ("1h30m", 5400), ("500ms", 0.5), ("0", 0), (2.5, 2.5)],
+)
+def test_reads_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    "text", ["", "m", "-1", "1h30", "1,5m", "nan", "inf", "1e3", float("nan"), -1]
+)
+def test_refuses_what_is_no_duration(text):
+    with pytest.raises(ValueError, match="is not a duration"):
+        parse_duration(text)
+
+
+def test_ranks_are_shown_as_runs():
+    assert show_ranks([3]) == "rank 3"
+    assert show_ranks([7, 0, 2, 3, 4]) == "ranks 0, 2-4, 7"
+    assert show_ranks(range(0, 100, 2)) == "ranks 0, 2, 4, 6, 8, 10 and 44 more"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--password", "SECRET"],
+        ["--wandb_api_key=SECRET"],
+        ["HF_TOKEN=SECRET"],
+        ["-c", "export AWS_SECRET_ACCESS_KEY='a SECRET'; train --token SECRET"],
+        ["-H", "Authorization: Bearer SECRET"],
+        ['{"api_key": "SECRET"}'],
+        ["postgres://me:SECRET@db/x"],
+        ["hf_SECRETSECRETSECRET"],
+    ],
+)
+def test_masks_secrets(arguments):
+    assert "SECRET" not in mask_command(["train", *arguments]).replace("AWS_SECRET", "")
+
+
+def test_leaves_ordinary_options():
+    command = "train --max-tokens 5 --tokenizer bpe --author me"
+    assert mask_command(command.split()) == command
