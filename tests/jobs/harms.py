@@ -106,6 +106,10 @@ def compiled_step():
 
 
 def probe_is_invisible():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert torch.has_cuda in (True, False)
+    assert [warning.filename for warning in caught] == [__file__]
     assert threading.enumerate() == [threading.main_thread()]
     assert not any("hangscope" in entry and entry.endswith("/site") for entry in sys.path)
     assert "hangscope" not in sys.modules

@@ -22,6 +22,7 @@ class _Counters(NamedTuple):
     cpu_s: float = 0.0
     queued_s: float = 0.0
     runs: int = 0
+    # Negative where the kernel will not tell.
     moved_bytes: int = 0
 
 
@@ -57,6 +58,9 @@ class Activity:
                     self._last["ran", key[0], key[1]] = now
                 if _worked(before, counters, interval_s):
                     self._last["worked", key[0], key[1]] = now
+                # Where its traffic cannot be counted, a thread that keeps waking may be moving data.
+                if counters.moved_bytes < 0 and counters.runs - before.runs >= max(2, interval_s):
+                    self._last["stirred", key[0], key[1]] = now
             # Children that came and went between two samples, as a build's compilers do.
             for pid, cpu_s in reaped.items():
                 if cpu_s - self._reaped_cpu_s.get(pid, 0.0) >= BUSY_SHARE * interval_s:
@@ -84,13 +88,15 @@ class Activity:
         self._stacks[pid, tid] = hash(stack)
 
     def time_since(self, what: str, pid: int, tid: int, now: float) -> float:
-        """Since a thread "worked", "ran" or "moved"; or its process used "peers" or "network"."""
+        """Since a thread "worked", "stirred", "ran" or "moved"; or its process used "peers" or
+        "network"."""
         return round(max(0.0, now - self._last.get((what, pid, tid), self.since)), 2)
 
 
 def _read(pid: int, tid: int) -> _Counters:
     folder = f"/proc/{pid}/task/{tid}"
-    moved = sum(map(int, re.findall(r"[rw]char: (\d+)", procfs.read(f"{folder}/io"))))
+    traffic = re.findall(r"[rw]char: (\d+)", procfs.read(f"{folder}/io"))
+    moved = sum(map(int, traffic)) if traffic else -1
     fields = procfs.read(f"{folder}/schedstat").split()
     if len(fields) == 3 and fields[0] != "0":
         return _Counters(int(fields[0]) / 1e9, int(fields[1]) / 1e9, int(fields[2]), moved)

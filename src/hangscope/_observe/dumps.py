@@ -84,9 +84,9 @@ def _read_files(paths: Iterable[Path]) -> _Files:
 def _rank_of(path: Path) -> int:
     """A dump does not say whose it is. torch puts the rank at the end of the file's name."""
     name = re.sub(r"\.[a-z][a-z0-9]*$", "", path.name) if path.suffix[1:].isalpha() else path.name
-    match = _LAST_NUMBER.search(name)
-    if match is None or match.end(1) != len(name):
-        match = _RANK.search(name) or match
+    match = _RANK.search(name) or _LAST_NUMBER.search(name)
+    # After a prefix such as "rank0_trace_", what torch has appended still counts.
+    match = re.search(r"_([0-9]{1,7})$", name) or match
     if match is None or int(match[1]) >= LARGEST_WORLD:
         raise UnreadableError("its name does not end in its rank, as in trace_3")
     return int(match[1])

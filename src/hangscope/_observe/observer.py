@@ -178,7 +178,7 @@ class Observer:
             state=stat.state if stat else "S",
             syscall=read_syscall(pid, tid, look.files) if tid else None,
             holds_gil=raw.holds_gil,
-            idle_s=since("worked", pid, tid, look.now),
+            idle_s=min(since(what, pid, tid, look.now) for what in ("worked", "stirred")),
             asleep_s=since("ran", pid, tid, look.now),
             still_s=since("moved", pid, tid, look.now),
             operated_s=collectives.operated_s.get(str(raw.ident)),

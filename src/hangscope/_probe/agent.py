@@ -6,6 +6,7 @@ import atexit
 import importlib
 import json
 import os
+import sys
 from _thread import RLock, get_ident
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import identity, slot
+from .patches import Function, Patches
 from .threads import describe_threads
 from .ticker import Ticker
 
@@ -38,7 +40,11 @@ class Agent:
         self._profiling = bool(settings["profile"])
         self._adopted: set[str] = set()
         self._inherited: slot.Slot | None = None
+        self._patches = Patches(lambda _: None)
         self._reset()
+        if sys.version_info >= (3, 12):
+            for name in ("fork", "forkpty"):
+                self._patches.wrap(os, name, self._forking)
         atexit.register(self._at_exit)
 
     def _reset(self) -> None:
@@ -218,6 +224,21 @@ class Agent:
             name: os.environ[name][:100] for name in identity.VARIABLES if name in os.environ
         }
 
+    def _forking(self, original: Function) -> Function:
+        """Python 3.13 counts the threads for its warning only after the fork handlers have run."""
+
+        def fork() -> Any:
+            with self.between_sweeps():
+                self._forks += 1
+            parent = os.getpid()
+            try:
+                return original()
+            finally:
+                if os.getpid() == parent:
+                    self.after_fork_in_parent()
+
+        return fork
+
     def before_fork(self) -> None:
         """Stop the thread, so that the child inherits no lock of torch's or ours from it."""
         with suppress(Exception):
@@ -266,6 +287,7 @@ class Agent:
     def close(self) -> None:
         """Leave the process as it was found."""
         atexit.unregister(self._at_exit)
+        self._patches.undo()
         self._closed, self.running = True, False
         self._stop_thread()
         for framework in self.frameworks:

@@ -23,6 +23,7 @@ class Patches:
             return False
         stored = vars(owner).get(name)
         wrapper = make_wrapper(original)
+        _hide_from_warnings(wrapper)
         self.hide(wrapper)
         setattr(owner, name, functools.wraps(original)(wrapper))
 
@@ -56,3 +57,10 @@ class Patches:
         while self._undo:
             with suppress(Exception):
                 self._undo.pop()()
+
+
+def _hide_from_warnings(wrapper: Function) -> None:
+    """A warning meant for the caller would name our wrapper, and slip past the caller's filters.
+    `warnings` counts no frame whose file has these two words in its name."""
+    code = wrapper.__code__
+    wrapper.__code__ = code.replace(co_filename=f"{code.co_filename} (as importlib._bootstrap)")

@@ -62,7 +62,7 @@ class Windows:
         if get_ident() != self.thread:
             return
         if source > self._source:
-            self._source, self._step, self._due, self._wait = source, 0, 1, 1
+            self._source, self._step, self._due, self._wait = source, 0, 1 + self.is_open, 1
         if source == self._source:
             self._step += 1
         try:

@@ -97,6 +97,10 @@ class Monitor:
         """The job begins anew."""
         self._stall, self._kept = _Stall(time.monotonic()), None
 
+    def note_finish(self) -> None:
+        """A job that has finished has moved, though its probes may have had no time to say so."""
+        self._has_moved(time.monotonic())
+
     def _step(self) -> Look | None:
         self._has_moved()
         stall, limits = self._stall, self._limits()

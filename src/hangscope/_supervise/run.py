@@ -67,6 +67,8 @@ class _Supervisor:
         self._unrecovered: tuple[Result, float] | None = None
         self._is_interrupted = False
         self._interrupted_stall: Look | None = None
+        # A look during which the whole group was signalled shows a dying job, not its stall.
+        self._stall_before_signal: Look | None = None
         self._has_failed = False
 
     def watch(self) -> int:
@@ -77,6 +79,8 @@ class _Supervisor:
             self._relay_signals()
             if self._job.exit_status() is None and self._step():
                 return HANG_STATUS
+            if not self._signals.has_ending:
+                self._stall_before_signal = self._monitor.last_stall
         self._relay_signals()
         return self._conclude(status)
 
@@ -149,7 +153,7 @@ class _Supervisor:
 
     def _save_interrupted_stall(self, job_is_dying: bool) -> None:
         """KILL may follow soon, so the evidence is saved before the signal is passed on."""
-        look = self._monitor.last_stall
+        look = self._stall_before_signal
         if not job_is_dying and self._monitor.stall_s >= _CANCELLED_STALL_S:
             look = self._look_now() or look
         if look and look.diagnosis.is_stalled:
@@ -207,6 +211,8 @@ class _Supervisor:
 
     def _conclude(self, status: int) -> int:
         """The job has ended by itself; or of a hang that it was left to recover from."""
+        if status == 0:
+            self._monitor.note_finish()
         self._probes.poll()
         traces = collect_traces(self._probes.folder)
         if hang := self._fatal_hang(status):

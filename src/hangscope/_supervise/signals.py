@@ -62,6 +62,11 @@ class Signals:
             self._caught.remove(signal.SIGCONT)
         return found
 
+    @property
+    def has_ending(self) -> bool:
+        """Whether a signal that ends a job has come, and is yet to be taken."""
+        return any(number in ENDING for number in self._caught)
+
     def take(self) -> dict[int, bool]:
         """The signals since the last call, each with whether our whole group got it."""
         if not any(number in RELAYED for number in self._caught):

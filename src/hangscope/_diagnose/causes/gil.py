@@ -19,6 +19,8 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
         return Wait("gil", f"waits for the GIL, which {holder.name} holds", _ADVICE, on=[holder])
     if node.thread.frame_with("collective", "transfer", "rendezvous"):
         return None  # It waits for other ranks, and happens to hold the GIL meanwhile.
+    if node.thread.state == "D":
+        return None  # The kernel holds it, and releasing the GIL would not end that.
     busy = job.is_recent(node.idle_s)
     return Wait(
         "gil",

@@ -34,7 +34,7 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
     return Wait(
         "io",
         f"{does}, uninterruptibly (state D)" if in_kernel else does,
-        _ADVICE.get(channel.kind if channel else "file", _ADVICE["file"]),
+        _ADVICE.get(channel.kind if channel else _guess_kind(node), _ADVICE["file"]),
         helpers=[*helpers, *job.bystanders(node)],
         idle_s=least(
             node.idle_s,
@@ -43,6 +43,11 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
             None if syscall and syscall.kind != "poll" else node.process.native_idle_s,
         ),
     )
+
+
+def _guess_kind(node: Node) -> str:
+    on_socket = node.calls("recv", "recv_into", "sendall", "accept", "connect")
+    return "socket" if on_socket or node.primitive_role == "socket" else "file"
 
 
 def _serves(other: Node, waiter: Node, channel: Channel | None) -> bool:

@@ -22,7 +22,7 @@ _OLD_SIZE = "TORCH_NCCL_TRACE_BUFFER_SIZE"
 class FlightRecorder:
     def __init__(self, agent: Agent, torch: Any, patches: Patches) -> None:
         self._agent = agent
-        self._c10d = getattr(torch._C, "_distributed_c10d", None)
+        self._c10d = getattr(getattr(torch, "_C", None), "_distributed_c10d", None)
         self._dumping_thread: int | None = None
         self._captures = 0
         self._turn_on(patches)
