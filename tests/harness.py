@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 JOBS = ROOT / "tests" / "jobs"
 EXAMPLES = ROOT / "examples"
 PYTHON = sys.executable
+PADDLE, MINDSPORE = (ROOT / f".venv-{name}" / "bin" for name in ("paddle", "mindspore"))
 HANGSCOPE = str(Path(PYTHON).with_name("hangscope"))
 GIVE_UP_S = 180
 

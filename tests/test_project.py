@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "_model": {"msgspec"},
     "_observe": {"_probe", "_model", "msgspec", "psutil"},
     "_diagnose": {"_model"},
-    "_render": {"_model", "click", "msgspec"},
+    "_render": {"_model", "click", "jinja2", "msgspec"},
     "_supervise": {
         "_probe",
         "_model",
@@ -33,7 +33,16 @@ MAY_IMPORT = {
         "psutil",
     },
 }
-PURE = {"collections", "dataclasses", "functools", "itertools", "typing"}
+PURE = {
+    "collections",
+    "dataclasses",
+    "functools",
+    "itertools",
+    "math",
+    "re",
+    "statistics",
+    "typing",
+}
 
 
 def imports_of(stage):

@@ -1,13 +1,15 @@
 """The arguments of `watch`, checked and named as the fields of Options."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from hangscope._model.durations import parse_duration
 
+T = TypeVar("T")
+
 _DURATIONS = ("timeout", "busy_timeout", "deadline", "kill_after")
-_NAMES = (*_DURATIONS, "on_hang", "profile", "out", "junit", "notify")
+_NAMES = (*_DURATIONS, "on_hang", "profile", "profile_schedule", "out", "junit", "notify")
 _TRUTHS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -30,8 +32,12 @@ def from_environment() -> dict[str, Any]:
 
 
 def check_duration(value: object, label: str) -> float:
+    return _parsed(parse_duration, value, label)
+
+
+def _parsed(parse: Callable[[object], T], value: object, label: str) -> T:
     try:
-        return parse_duration(value)
+        return parse(value)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{label}: {error}") from None
 
@@ -43,6 +49,10 @@ def _check(name: str, value: object, label: str) -> tuple[str, Any]:
         raise ValueError(f"{label}: a watch can 'kill' or 'report', not {value!r}")
     if name == "profile" and not isinstance(value, bool):
         raise TypeError(f"{label}: expected True or False, not {value!r}")
+    if name == "profile_schedule":
+        from hangscope._model.schedule import parse_schedule
+
+        _parsed(parse_schedule, value, label)
     if name == "notify" and not isinstance(value, str):
         raise TypeError(f"{label}: expected a shell command, not {value!r}")
     if name in ("out", "junit"):

@@ -14,6 +14,7 @@ from typing import Any
 
 from hangscope._api import probe
 from hangscope._model.errors import HangscopeError
+from hangscope._model.options import Options
 from hangscope._observe import procfs
 from hangscope._probe import identity
 from hangscope._supervise.workspace import Workspace
@@ -35,7 +36,7 @@ _link: "_SidecarLink | None" = None
 
 @contextmanager
 def linked(
-    profile: bool, on_last: Callable[[Path], None] | None = None, alone: bool = False
+    options: Options, on_last: Callable[[Path], None] | None = None, alone: bool = False
 ) -> Iterator[bool]:
     """Yields whether this is the first of the job's processes and blocks to need a supervisor.
     If it turns out to be the last, `on_last` is called with the workspace before that goes."""
@@ -45,7 +46,7 @@ def linked(
     with _lock:
         is_first = False
         if probe.settings is None:
-            _link = _SidecarLink(profile, None if alone else _job_key())
+            _link = _SidecarLink(options, None if alone else _job_key())
             is_first = _link.is_first
         link = _link if _link is not None and _link.pid == os.getpid() else None
         if link:
@@ -66,7 +67,7 @@ def is_linked() -> bool:
 
 
 class _SidecarLink:
-    def __init__(self, profile: bool, key: str | None) -> None:
+    def __init__(self, options: Options, key: str | None) -> None:
         self.pid = os.getpid()
         self.users = 0
         with Workspace.locked(key) as self._workspace:
@@ -74,11 +75,11 @@ class _SidecarLink:
             self.is_first = sidecar is None
             self._sidecar = sidecar or _start_sidecar(self._workspace, is_shared=key is not None)
             self._workspace.enlist(self.pid, self._sidecar)
-            changes = self._workspace.inject(profile, os.environ, self._sidecar)
+            changes = self._workspace.inject(options, os.environ, self._sidecar)
         self._before = {name: os.environ.get(name) for name in changes}
         self._changes = changes
         os.environ.update(changes)
-        probe.install(self._workspace.probe_settings(False, self._sidecar))
+        probe.install(self._workspace.probe_settings(Options(), self._sidecar))
 
     def close(self, on_last: Callable[[Path], None] | None) -> None:
         probe.uninstall()
@@ -113,7 +114,7 @@ def _job_key() -> str | None:
     has_framework = any(name in sys.modules for name in probe.FRAMEWORKS)
     if parent and has_framework and not _is_called_from(_POOLS):
         parts = [f"child of {parent.pid}"]
-    elif any(name in os.environ for name in identity.RANK_VARIABLES) and not parent:
+    elif identity.hints(os.environ).keys() & identity.RANK_VARIABLES and not parent:
         parts = [os.environ.get(name, "") for name in _JOB_VARIABLES]
         parts += [] if "MASTER_PORT" in os.environ else [f"child of {os.getppid()}"]
     else:

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from hangscope._api import link, probe
 from hangscope._api.arguments import from_environment
 from hangscope._api.guard import Guard
@@ -20,11 +22,13 @@ def watching(given: dict[str, Any]) -> Iterator[None]:
     # What encloses us has read the environment already, and its --out is not ours.
     is_inner = link.is_linked()
     chosen = given if is_inner else from_environment() | given
+    if "profile_schedule" in chosen:
+        chosen = {"profile": True, **chosen}
     options = Options(**chosen)
     ending = _Ending(options)
     with ExitStack() as stack:
         try:
-            is_first = stack.enter_context(link.linked(options.profile, ending.save))
+            is_first = stack.enter_context(link.linked(options, ending.save))
         except HangscopeError as error:
             raise OSError(str(error)) from None
         if is_first or is_inner:
@@ -32,7 +36,7 @@ def watching(given: dict[str, Any]) -> Iterator[None]:
         if is_inner:
             stack.callback(ending.save_inner, Path((probe.settings or {})["folder"]))
         if options.profile and (agent := probe.wake()):
-            stack.enter_context(agent.profiling())
+            stack.enter_context(agent.profiling(msgspec.to_builtins(options.schedule)))
         with Guard(chosen) as ending.guard:
             yield
         ending.outcome = "finished"
@@ -79,7 +83,8 @@ class _Ending:
             return
         traces = collect_traces(workspace)
         if self._reporter or traces:
-            from hangscope._supervise.reporter import Reporter, Result
+            from hangscope._supervise.reporter import Reporter
+            from hangscope._supervise.result import Result
 
             reporter = self._reporter or Reporter(Options(), "hangscope.watch")
             reporter.conclude(Result.of(None, self.outcome, None), traces)

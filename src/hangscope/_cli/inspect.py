@@ -11,7 +11,8 @@ from hangscope._model.errors import HANG_STATUS, HangscopeError
 from hangscope._model.options import Options
 
 if TYPE_CHECKING:
-    from hangscope._supervise.reporter import Reporter, Result
+    from hangscope._supervise.reporter import Reporter
+    from hangscope._supervise.result import Result
 
 
 @click.command()
@@ -51,8 +52,9 @@ def report(paths: tuple[Path, ...], out: str | None, check: bool) -> int:
     from hangscope._model.report import Report
     from hangscope._observe.saved import read_saved
     from hangscope._supervise.attach import outcome_of
-    from hangscope._supervise.monitor import Look
-    from hangscope._supervise.reporter import Reporter, Result
+    from hangscope._supervise.look import Look
+    from hangscope._supervise.reporter import Reporter
+    from hangscope._supervise.result import Result
 
     found = read_saved(paths)
     if out is not None and len(found) > 1:
@@ -79,7 +81,8 @@ def doctor(out: str | None) -> int:
     """Try what hangscope can see on this machine, and say how to get the rest."""
     from hangscope._model.report import Report
     from hangscope._supervise.doctor import examine
-    from hangscope._supervise.reporter import Reporter, Result
+    from hangscope._supervise.reporter import Reporter
+    from hangscope._supervise.result import Result
 
     reporter = Reporter(Options(out=out))
     missing = []

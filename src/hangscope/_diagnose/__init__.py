@@ -1,14 +1,16 @@
 """From Evidence to Findings. Pure: no clock, no files, no processes, no framework."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hangscope._diagnose.graph import Graph, Vertex, sinks
 from hangscope._diagnose.job import Job, Node, least
+from hangscope._diagnose.picture import draw
 from hangscope._diagnose.proof import deadlocked
 from hangscope._diagnose.roots import Trail, explain_roots, follow
 from hangscope._diagnose.standoffs import explain_standoff
 from hangscope._diagnose.wait import Excuse, Meeting
 from hangscope._model.evidence import Evidence
+from hangscope._model.picture import Picture
 from hangscope._model.report import KINDS, Finding
 
 _CERTAINTIES = ("proved", "likely", "undecided")
@@ -26,6 +28,7 @@ class Diagnosis:
     excuse: Excuse | None
     # Time since a thread that a main thread waits for last issued a collective.
     progress_s: float
+    graph: Graph | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of_failure(cls, evidence: Evidence) -> "Diagnosis":
@@ -37,6 +40,9 @@ class Diagnosis:
             advice="Read the stacks in report.txt, and report this bug with evidence.json.gz.",
         )
         return cls((finding,), evidence.stall_s, False, False, "failure", float("inf"))
+
+    def picture(self) -> Picture:
+        return draw(self.graph, self.findings) if self.graph else Picture()
 
     @property
     def is_proved(self) -> bool:
@@ -62,6 +68,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         has_waiters=bool(graph.waiters),
         excuse=_excuse(graph, reached),
         progress_s=least(*(node.thread.operated_s for node in reached if node is not node.main)),
+        graph=graph,
     )
 
 

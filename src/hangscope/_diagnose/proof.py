@@ -53,4 +53,7 @@ def _is_hopeless(meeting: Meeting) -> bool:
     """Different operations that both stand unfinished. If one has finished, the backend has taken
     them for a pair, and the other may be waiting only for a third rank."""
     sides = [calls for calls in meeting.issued.values() if any(not op.finished for _, op in calls)]
-    return len(sides) > 1 or (meeting.is_mismatch and not meeting.needs and not meeting.unseen)
+    # Logged positions can drift apart in a healthy job, so there both sides must be blocked.
+    is_exact = not any(calls[0][1].is_logged for calls in meeting.issued.values())
+    is_whole = not meeting.needs and not meeting.unseen
+    return len(sides) > 1 or (meeting.is_mismatch and is_exact and is_whole)

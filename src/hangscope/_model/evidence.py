@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hangscope._model.report import Outcome
+from hangscope._model.report import Comparison, Outcome
 
 VERSION = 1
 
@@ -117,6 +117,11 @@ class Operation(Record, frozen=True, kw_only=True):
     finished: bool = False
     # It runs in a GPU's queue, so the rank waits for it wherever its CPU is.
     on_device: bool = False
+    # The probe noted the call, in a framework that keeps no record. Then "finished" says only that
+    # the call has returned, and one entry may stand for several collectives.
+    is_logged: bool = False
+    # By its host's wall clock.
+    issued_at: float | None = None
     peer: int | None = None
     # Element count and type, for the collectives in which all ranks must agree on them.
     payload: str = ""
@@ -160,7 +165,10 @@ class Heartbeat(Record, frozen=True, kw_only=True):
 class Profiler(Record, frozen=True, kw_only=True):
     """The job's own profiler."""
 
+    # "waiting", "warmup", "recording" or "stopped"; or "disabled", by `compare`.
     phase: str
+    schedule: str = ""
+    step: int | None = None
 
 
 class StackUnavailable(Record, frozen=True, kw_only=True):
@@ -205,9 +213,12 @@ class Evidence(Struct, frozen=True, kw_only=True):
     # "dumps" are flight-recorder files: operations, but no processes and no clock.
     source: Literal["watched", "attached", "dumps"] = "watched"
     stall_s: float = 0.0
+    # By the wall clock. The diagnosis does not read it.
+    taken_at: float | None = None
     processes: tuple[Process, ...] = ()
     groups: tuple[Group, ...] = ()
     blind_spots: tuple[str, ...] = ()
     # How the run ended. The diagnosis does not read these.
     outcome: Outcome = "running"
     exit_status: int | None = None
+    comparison: Comparison | None = None

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from hangscope._model.schedule import Schedule, parse_schedule
+
 OnHang = Literal["kill", "report", "restart"]
 
 
@@ -14,6 +16,15 @@ class Options(Struct, frozen=True, kw_only=True):
     on_hang: OnHang = "kill"
     kill_after_s: float = 5.0
     profile: bool = False
+    profile_schedule: str | None = None
     out: str | None = None
     junit: str | None = None
     notify: str | None = None
+    store: str | None = None
+    # For `compare`: switch the job's own profiler off, and time the steps.
+    muted: bool = False
+    timed: bool = False
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return parse_schedule(self.profile_schedule) if self.profile_schedule else None

@@ -8,6 +8,7 @@ SCHEMA = 1
 
 Outcome = Literal["finished", "failed", "hang", "deadline", "interrupted", "running"]
 Certainty = Literal["proved", "likely", "undecided"]
+Verdict = Literal["profiler", "not-profiler", "no-hang", "undecided"]
 
 # When several fit, the first wins.
 KINDS = (
@@ -51,6 +52,34 @@ class Finding(Struct, frozen=True, kw_only=True):
     waiting: tuple[int, ...] = ()
 
 
+class Trial(Struct, frozen=True, kw_only=True):
+    """One run of `compare`."""
+
+    profiled: bool
+    result: Literal["finished", "hung", "failed"]
+    profiler_involved: bool = False
+    step_s: float | None = None
+    folder: str = ""
+
+
+class Side(Struct, frozen=True, kw_only=True):
+    runs: int
+    hung: int
+    finished: int
+    # The median over the runs that finished.
+    step_s: float | None = None
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    summary: str
+    # Whose profiler was on: the job's "own", or "hangscope"'s.
+    profiler: str
+    off: Side
+    on: Side
+    trials: tuple[Trial, ...] = ()
+
+
 class Report(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     outcome: Outcome
@@ -59,3 +88,4 @@ class Report(Struct, frozen=True, kw_only=True):
     stall_s: float | None = None
     blind_spots: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    comparison: Comparison | None = None

@@ -1,6 +1,7 @@
 """Reports and evidence as bytes."""
 
 import gzip
+import json
 import zlib
 
 import msgspec
@@ -26,6 +27,11 @@ def encode_report(report: Report) -> bytes:
 
 def encode_evidence(evidence: Evidence) -> bytes:
     return gzip.compress(msgspec.json.encode(evidence), compresslevel=3, mtime=0)
+
+
+def encode_loosely(content: object) -> str:
+    """Not by msgspec's encoder: it refuses the lone surrogates that a path may hold."""
+    return json.dumps(msgspec.to_builtins(content))
 
 
 def decode_report(content: bytes) -> Report:

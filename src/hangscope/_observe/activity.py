@@ -58,7 +58,7 @@ class Activity:
                     self._last["ran", key[0], key[1]] = now
                 if _worked(before, counters, interval_s):
                     self._last["worked", key[0], key[1]] = now
-                # Where its traffic cannot be counted, a thread that keeps waking may be moving data.
+                # Where traffic cannot be counted, a thread that keeps waking may be moving data.
                 if counters.moved_bytes < 0 and counters.runs - before.runs >= max(2, interval_s):
                     self._last["stirred", key[0], key[1]] = now
             # Children that came and went between two samples, as a build's compilers do.

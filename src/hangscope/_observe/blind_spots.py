@@ -36,5 +36,5 @@ def describe_blind_spots(processes: Sequence[Process]) -> Iterator[str]:
         yield (
             f"No probe runs in {show_processes(unprobed)}, so heartbeats and the record of "
             "collectives are not seen. It needs a job that was started under hangscope, imports "
-            "torch, keeps PYTHONPATH, and runs Python without -I, -E and -S."
+            "a framework, keeps PYTHONPATH, and runs Python without -I, -E and -S."
         )

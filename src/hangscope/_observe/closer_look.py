@@ -15,6 +15,7 @@ from hangscope._model.evidence import Evidence, Frame, Process, Thread
 from hangscope._model.words import printable
 from hangscope._observe import procfs, spy
 from hangscope._observe.frames import Frames, RawFrame
+from hangscope._observe.roles import native_role_of
 
 _NATIVE_WITHIN_S = 2.0
 _MOST_NATIVE_PROCESSES = 4
@@ -60,6 +61,7 @@ def _native_frames(raw: list[RawFrame]) -> tuple[Frame, ...]:
                 line=line,
                 function=printable(function[:200]),
                 origin="native",
+                role=native_role_of(os.path.basename(file), function),
             )
         )
     return tuple(frames)

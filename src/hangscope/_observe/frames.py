@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from hangscope._model.evidence import Frame
 from hangscope._model.words import printable
-from hangscope._observe.roles import WAKING_CALLS, role_of
+from hangscope._observe.roles import WAKING_CALLS, role_in_context, role_of
 from hangscope._observe.source import SourceFile
+from hangscope._probe import FRAMEWORKS
 
 RawFrame = tuple[str, int, str]
 
@@ -18,7 +19,16 @@ _FROZEN = re.compile(r"<frozen ([\w.]+)>")
 _GENERATED = re.compile(r"/torchinductor_[^/]*/|/ipykernel_\d+/")
 _PROBE = re.compile(r"/hangscope/(?:_probe/|_api/|_pytest_plugin/)")
 # Started with -m, these run the user's code but are not it.
-_RUNNERS = {"torch", "pytest", "_pytest", "ipykernel", "ipykernel_launcher", "coverage", "xdist"}
+_RUNNERS = {
+    *FRAMEWORKS,
+    "pytest",
+    "_pytest",
+    "xdist",
+    "coverage",
+    "ipykernel",
+    "ipykernel_launcher",
+}
+_RUNNERS |= {"accelerate", "deepspeed", "lightning"}
 
 
 class Frames:
@@ -57,7 +67,8 @@ class Frames:
         source = None if path.startswith("<") else self._file(path)
         if origin == "user" and source is None:
             origin = "generated"
-        role = "" if origin == "user" else role_of(short_file, function)
+        text = source.line(line) if source else ""
+        role = "" if origin == "user" else role_in_context(role_of(short_file, function), text)
         # Parsing a library's large files takes long, and a role already says what it would tell.
         telling = origin == "user" or (innermost and not role)
         return Frame(
@@ -66,7 +77,7 @@ class Frames:
             function=printable(function),
             origin=origin,  # type: ignore[arg-type]
             short_file=printable(short_file),
-            source=printable(source.line(line)) if source else "",
+            source=printable(text),
             role=role,
             **(source.facts(line) if source and telling else {}),
         )

@@ -6,7 +6,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hangscope._model.evidence import Evidence, Heartbeat, Process, StackUnavailable, Thread
+from msgspec.structs import replace
+
+from hangscope._model.evidence import (
+    Evidence,
+    Heartbeat,
+    Process,
+    Profiler,
+    StackUnavailable,
+    Thread,
+)
 from hangscope._model.words import printable
 from hangscope._observe import procfs, spy
 from hangscope._observe.activity import Activity
@@ -82,6 +91,7 @@ class Observer:
         told = [printable(text) for answer in answers.values() for text in answer.blind_spots]
         return Evidence(
             stall_s=round(now - activity.since, 2),
+            taken_at=time.time(),
             processes=tuple(processes),
             groups=tuple(look.table.groups),
             blind_spots=tuple(dict.fromkeys([*describe_blind_spots(processes), *told])),
@@ -150,7 +160,7 @@ class Observer:
             network_idle_s=since("network", pid, pid, look.now),
             locked_files=look.files.held_locks(pid),
             heartbeat=_heartbeat(status, look.now) if status else None,
-            profiler=status.profiler if status else None,
+            profiler=_profiler(status.profiler) if status and status.profiler else None,
             positions=collectives.positions,
             operations=collectives.operations,
             transfers=collectives.transfers,
@@ -205,6 +215,10 @@ def _merge_threads(
         next(named, threads[-1]).tid = pid
     main = next((thread for thread in threads if thread.tid == pid), RawThread(ident=0, tid=pid))
     return [main, *(thread for thread in threads if thread is not main and thread.frames)]
+
+
+def _profiler(profiler: Profiler) -> Profiler:
+    return replace(profiler, schedule=printable(profiler.schedule))
 
 
 def _heartbeat(status: Status, now: float) -> Heartbeat:

@@ -36,6 +36,7 @@ class Status(Struct, kw_only=True):
     sections: tuple[Section, ...]
     exiting: bool
     profiler: Profiler | None
+    pace: tuple[int, float] | None = None
 
 
 class GroupAnswer(Struct, kw_only=True):
@@ -68,6 +69,7 @@ class Probes:
         # The last word of those that have exited, oldest first.
         self.departed: dict[int, Status] = {}
         self.progress_at = 0.0
+        self.has_seen_profiler = False
 
     def poll(self, tidy: bool = False) -> None:
         """`tidy` removes the slots of the departed, which only the run's own supervisor may do."""
@@ -82,11 +84,18 @@ class Probes:
             if status is None:
                 continue
             self.progress_at = max(self.progress_at, status.progress_at or 0.0)
+            self.has_seen_profiler |= status.profiler is not None
             if time.monotonic() - status.sampled_at < 0.5 or procfs.is_alive(pid):
                 live[pid] = status
             else:
                 self._depart(status, tidy)
         self.live = live
+
+    def step_s(self) -> float | None:
+        """The mean time of a step, in the process that has timed the most."""
+        statuses = (*self.live.values(), *self.departed.values())
+        steps, took_s = max((status.pace for status in statuses if status.pace), default=(0, 0.0))
+        return took_s / steps if steps else None
 
     def is_genuine(self, pid: int) -> bool:
         """A pid may have been reused, or be one of another pid namespace."""

@@ -38,6 +38,7 @@ class Roster:
             self._children.setdefault(member.stat.parent, []).append(member.pid)
         self.ranks = {rank.pid: rank for rank in self._claimed() if rank.pid}
         self.ranks |= {rank.pid: rank for rank in self._hinted() if rank.pid}
+        self._drop_attendants()
         self._part_worlds()
         self.exited = self._exited(departed)
         self._add_newcomers(departed, entered)
@@ -60,7 +61,7 @@ class Roster:
     def _hint(self, pid: int) -> tuple[object, ...]:
         environment = self._environment(pid)
         names = ("LOCAL_RANK", "TORCHELASTIC_RUN_ID")
-        return _number(environment, identity.RANK_VARIABLES), *map(environment.get, names)
+        return identity.number(environment, identity.RANK_VARIABLES), *map(environment.get, names)
 
     def _below(self, pid: int) -> list[int]:
         found = [pid]
@@ -87,17 +88,27 @@ class Roster:
             environment = self._environment(own)
             yield Rank(
                 own,
-                _number(environment, identity.RANK_VARIABLES),
-                _number(environment, identity.WORLD_SIZE_VARIABLES),
+                identity.number(environment, identity.RANK_VARIABLES),
+                identity.number(environment, identity.WORLD_SIZE_VARIABLES),
                 world_is_local=self._world_is_local(own),
             )
 
+    def _drop_attendants(self) -> None:
+        """A launcher may hand a rank's variables on to a helper, as msrun does to `tail -f`."""
+        seats = {pid: (self._members[pid].stat.parent, self._hint(pid)) for pid in self.ranks}
+        taken = {seat for pid, seat in seats.items() if self._members[pid].is_python}
+        for pid, seat in seats.items():
+            if seat in taken and not self._members[pid].is_python and pid not in self._live:
+                del self.ranks[pid]
+
     def _world_is_local(self, pid: int) -> bool:
         environment = self._environment(pid)
-        size = _number(environment, identity.WORLD_SIZE_VARIABLES)
-        sees_launcher = any(self._hint(p) != self._hint(pid) for p in self._lineage(pid))
-        local_size = _number(environment, identity.LOCAL_SIZE_VARIABLES)
-        return sees_launcher and size is not None and size == local_size
+        size = identity.number(environment, identity.WORLD_SIZE_VARIABLES)
+        local_size = identity.number(environment, identity.LOCAL_SIZE_VARIABLES)
+        return self._sees_launcher(pid) and size is not None and size == local_size
+
+    def _sees_launcher(self, pid: int) -> bool:
+        return any(self._hint(p) != self._hint(pid) for p in self._lineage(pid))
 
     def _part_worlds(self) -> None:
         """One command may run several jobs at once, each with a rank 0."""
@@ -121,19 +132,33 @@ class Roster:
     def _exited(self, departed: Collection[Status]) -> list[Rank]:
         exited = []
         gone = self._contemporaries(departed)
-        pids = {_number(status.environment, identity.RANK_VARIABLES): status.pid for status in gone}
+        pids = {
+            identity.number(status.environment, identity.RANK_VARIABLES): status.pid
+            for status in gone
+        }
         claimed = {status.rank: status.pid for status in gone}
         worlds = {rank.world: (pid, rank) for pid, rank in self.ranks.items()}
         for world, (pid, sample) in worlds.items():
             present = {rank.number for rank in self.ranks.values() if rank.world == world}
             numbers = set(claimed) if len(worlds) == 1 else set()
-            if sample.world_is_local:
-                size = _number(self._environment(pid), identity.WORLD_SIZE_VARIABLES) or 0
-                numbers |= set(range(size if size <= _LARGEST_LOCAL_WORLD else 0))
+            numbers |= set(self._started_with(pid))
             for number in sorted(n for n in numbers - present if n is not None):
                 gone_pid = claimed.get(number, pids.get(number))
                 exited.append(Rank(gone_pid, number, sample.world_size, world, exited=True))
         return exited
+
+    def _started_with(self, pid: int) -> range:
+        """The ranks that the launcher has started on this node. torchrun numbers them in a row."""
+        environment = self._environment(pid)
+        size = identity.number(environment, identity.LOCAL_SIZE_VARIABLES) or 0
+        if size > _LARGEST_LOCAL_WORLD or not self._sees_launcher(pid):
+            return range(0)
+        if self._world_is_local(pid):
+            return range(size)
+        rank, local = (identity.number(environment, (name,)) for name in ("RANK", "LOCAL_RANK"))
+        if rank is None or local is None or "TORCHELASTIC_RUN_ID" not in environment:
+            return range(0)
+        return range(rank - local, rank - local + size)
 
     def _add_newcomers(self, departed: Collection[Status], entered: Collection[int]) -> None:
         """mp.spawn and Lightning give no hint, so a rank has no number until it joins its group.
@@ -163,8 +188,3 @@ class Roster:
         if member.stat.parent in self.ranks:  # Lightning's rank 0 starts the others.
             return self._hint(pid) != self._hint(member.stat.parent)
         return member.stat.parent in parents and (pid in self._live or member.stat.forked)
-
-
-def _number(environment: Mapping[str, str], names: tuple[str, ...]) -> int | None:
-    values = (environment.get(name, "") for name in names)
-    return next((int(v) for v in values if v.isascii() and v.isdigit() and len(v) < 8), None)

@@ -24,6 +24,7 @@ KEPT_HISTORY = 128
 
 _TRANSFER = re.compile(r"(send|recv) (\d{1,7})(?:->|<-)(\d{1,7})")
 _VARIANT = re.compile(r"^_|_(?:base|coalesced|into_tensor|tensor|single|oop)")
+_LOGGED = "logged:"
 _SAME_PAYLOAD = ("all_reduce", "broadcast", "reduce")
 
 Count = Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]
@@ -186,6 +187,8 @@ class Recording:
             name=printable(name),
             finished=finished,
             on_device=_on_device(entry),
+            is_logged=entry.profiling_name.startswith(_LOGGED),
+            issued_at=entry.time_created_ns / 1e9 if entry.time_created_ns > 0 else None,
             peer=peer,
             payload=_payload(entry) if name in _SAME_PAYLOAD else "",
             tid=tids.get(entry.thread_id),
@@ -228,7 +231,7 @@ class Recording:
 
 
 def _on_device(entry: Entry) -> bool:
-    return not entry.profiling_name.startswith(("gloo:", "mpi:"))
+    return not entry.profiling_name.startswith(("gloo:", "mpi:", _LOGGED))
 
 
 def _name(entry: Entry) -> str:

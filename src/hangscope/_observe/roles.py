@@ -23,7 +23,20 @@ _TABLE = (
     ("rendezvous", _C10D, "init_process_group new_group split_group"),
     ("rank-entry", "torch/multiprocessing/spawn.py", "_wrap"),
     ("other-nodes", "torch/distributed/elastic/agent/server/api.py", "_rendezvous _exit_barrier"),
+    ("collective", "paddle/distributed/communication/", "*"),
+    ("collective", "paddle/distributed/parallel.py", "sync_params_buffers"),
+    ("backward", "paddle/base/dygraph/tensor_patch_methods.py", "backward"),
+    ("may-wait", "paddle/distributed/", "*"),
+    ("rendezvous", "paddle/distributed/parallel.py", "init_parallel_env"),
+    ("synchronize", "paddle/base/dygraph/tensor_patch_methods.py", "item __bool__ __float__"),
+    ("synchronize", "paddle/device/__init__.py", "synchronize"),
+    ("synchronize", "mindspore/common/tensor.py", "asnumpy numpy item tolist"),
+    ("synchronize", "mindspore/graph/api.py", "sync"),
+    ("compiled-call", "mindspore/graph/api.py", "*"),
+    ("rendezvous", "mindspore/communication/management.py", "init"),
     # Data loading.
+    ("loader-wait", "paddle/io/dataloader/dataloader_iter.py", "__next__"),
+    ("loader-worker", "paddle/io/dataloader/worker.py", "_worker_loop"),
     ("loader-wait", "torch/utils/data/dataloader.py", "_get_data _try_get_data _shutdown_workers"),
     ("loader-worker", "torch/utils/data/_utils/worker.py", "_worker_loop"),
     # Profilers.
@@ -36,6 +49,14 @@ _TABLE = (
     ("profiler-summary", "torch/autograd/profiler.py", "key_averages _ensure_function_events"),
     ("profiler-summary", "torch/profiler/profiler.py", "key_averages events"),
     ("profiler-callback", "torch/profiler/profiler.py", "_trace_ready"),
+    ("profiler-start", "paddle/profiler/profiler.py", "start"),
+    ("profiler-export", "paddle/profiler/profiler.py", "export handle_fn"),
+    ("profiler-summary", "paddle/profiler/profiler.py", "summary"),
+    ("profiler-transition", "paddle/profiler/profiler.py", "_trigger_action stop"),
+    ("profiler-start", "mindspore/profiler/profiler_interface.py", "init start"),
+    ("profiler-stop", "mindspore/profiler/profiler_interface.py", "stop finalize"),
+    ("profiler-export", "mindspore/profiler/profiler_interface.py", "analyse"),
+    ("profiler-callback", "mindspore/profiler/profiler_action_controller.py", "_trace_ready"),
     # Threads and processes that serve others, and never call the job's code by themselves.
     ("servant", "torch/utils/data/_utils/pin_memory.py", "_pin_memory_loop"),
     ("servant", "torch/_inductor/compile_worker/", "*"),
@@ -43,6 +64,7 @@ _TABLE = (
     ("servant", "multiprocessing/resource_tracker.py", "main"),
     ("servant", "multiprocessing/resource_sharer.py", "_serve"),
     ("servant", "multiprocessing/pool.py", "_handle_workers _handle_tasks"),
+    ("servant", "paddle/io/dataloader/dataloader_iter.py", "_get_data"),
     ("servant", "tqdm/_monitor.py", "run"),
     ("servant", "tensorboard/summary/writer/event_file_writer.py", "run _run"),
     ("pool-worker", "concurrent/futures/thread.py", "_worker"),
@@ -94,6 +116,21 @@ def role_of(short_file: str, function: str) -> str:
         package, slash, _ = place.rstrip("/").rpartition("/")
         place = package + slash
     return ""
+
+
+def role_in_context(role: str, source: str) -> str:
+    """Paddle stops its profiler and calls the callback from one function. The line tells which."""
+    if role != "profiler-transition":
+        return role
+    if "on_trace_ready" in source:
+        return "profiler-callback"
+    return "profiler-stop" if ".stop(" in source else "profiler-start"
+
+
+def native_role_of(library: str, function: str) -> str:
+    if library.startswith("libcupti") or function.startswith("cupti"):
+        return "cupti"
+    return "kineto" if function.startswith(("libkineto::", "torch::profiler::impl::kineto")) else ""
 
 
 # The calls by which one thread ends another's wait. Any collective is "collective".

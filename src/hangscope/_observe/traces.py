@@ -1,11 +1,19 @@
 """The profiler traces that the probes have finished, by their names in the run's folder."""
 
 import os
+import re
 import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
+from hangscope._model.trace import Trace
 from hangscope._probe.windows import KEPT_WINDOWS, TRACE_SUFFIX
+
+# Of all ranks together. It keeps the merged trace quick to write, and to open.
+MOST_MERGED_BYTES = 128 << 20
 
 
 def collect_traces(workspace: Path) -> dict[str, Path]:
@@ -28,3 +36,16 @@ def collect_traces(workspace: Path) -> dict[str, Path]:
         for age, (_, path) in enumerate(sorted(found, reverse=True)[:KEPT_WINDOWS]):
             traces[f"older/{owner}.{age}.json" if age else f"ranks/{owner}.json"] = path
     return traces
+
+
+def read_traces(traces: Mapping[str, Path], first: Sequence[int]) -> dict[int, Trace]:
+    """By rank, as many as there is room for. A process that is no rank counts as rank 0."""
+    names = (re.fullmatch(r"ranks/(?:rank(\d+)|process\d+)\.json", name) for name in sorted(traces))
+    paths = {int(match[1] or 0): traces[match[0]] for match in names if match}
+    found, room_bytes = {}, MOST_MERGED_BYTES
+    for rank in dict.fromkeys([*first, *sorted(paths)]):
+        with suppress(KeyError, OSError, ValueError):
+            if (size := paths[rank].stat().st_size) <= room_bytes:
+                text = paths[rank].read_bytes().decode(errors="replace")
+                found[rank], room_bytes = msgspec.json.decode(text, type=Trace), room_bytes - size
+    return found

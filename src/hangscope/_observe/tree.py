@@ -8,7 +8,7 @@ import psutil
 
 from hangscope._model.watches import Moment
 from hangscope._observe import procfs
-from hangscope._probe.identity import VARIABLES
+from hangscope._probe import identity
 
 
 def descendants(roots: Iterable[int], leave_out: Collection[int] = ()) -> list[int]:
@@ -60,8 +60,7 @@ class Member:
             member.command = process.cmdline()
             program = process.exe()
             member.folder = process.cwd()
-            environment = process.environ()
-            member.environment = {n: environment[n] for n in VARIABLES if n in environment}
+            member.environment = identity.hints(process.environ())
         names = (program, stat.name, *member.command[:1])
         member.is_python = any("python" in name.rpartition("/")[2].lower() for name in names)
         return member

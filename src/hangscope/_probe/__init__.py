@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .agent import Agent
 
 # The name under which a job imports a framework, and the probe's module for it.
-FRAMEWORKS = {"torch": "pytorch"}
+FRAMEWORKS = {"torch": "pytorch", "paddle": "paddle", "mindspore": "mindspore"}
 
 # Near SIGRTMAX. Applications count their real-time signals up from SIGRTMIN.
 STACK_SIGNAL = 61

@@ -37,10 +37,11 @@ class Agent:
         self.frameworks: list[Framework] = []
         self.blind_spots: list[str] = []
         self.on_alarm: Callable[[], None] | None = None
-        self._profiling = bool(settings["profile"])
+        self.is_profiled = bool(settings["profile"])
+        self.schedule: dict[str, int] | None = settings["schedule"]
         self._adopted: set[str] = set()
         self._inherited: slot.Slot | None = None
-        self._patches = Patches(lambda _: None)
+        self._patches = Patches()
         self._reset()
         if sys.version_info >= (3, 12):
             for name in ("fork", "forkpty"):
@@ -50,6 +51,8 @@ class Agent:
     def _reset(self) -> None:
         # The hot path only adds to these. The thread does everything else.
         self.steps = self.batches = self.beats = self.events = 0
+        # For `compare`: so many steps took so many seconds.
+        self.pace: tuple[int, float] | None = None
         self.rank: int | None = None
         self.world_size: int | None = None
         self.running = False
@@ -87,7 +90,7 @@ class Agent:
         try:
             found = importlib.import_module(f".frameworks.{adapter}", __package__)
             self.frameworks.append(found.adopt(self, module))
-            self.frameworks[-1].set_profiling(self._profiling)
+            self.frameworks[-1].set_profiling(self.is_profiled or self.settings["timed"])
         except Exception as error:
             self.blind_spots.append(f"The probe cannot follow this {module.__name__}: {error!r}.")
 
@@ -100,11 +103,11 @@ class Agent:
             self._publish()
 
     @contextmanager
-    def profiling(self) -> Iterator[None]:
+    def profiling(self, schedule: dict[str, int] | None) -> Iterator[None]:
         """Profile the calling thread for a while, unless the process is profiled already."""
-        was_on = self._profiling
+        was_on = self.is_profiled
         if not was_on:
-            self.training_thread = get_ident()
+            self.training_thread, self.schedule = get_ident(), schedule
         self._set_profiling(True)
         try:
             yield
@@ -112,7 +115,7 @@ class Agent:
             self._set_profiling(was_on)
 
     def _set_profiling(self, on: bool) -> None:
-        self._profiling = on
+        self.is_profiled = on
         for framework in self.frameworks:
             with suppress(Exception):
                 framework.set_profiling(on)
@@ -195,6 +198,7 @@ class Agent:
                 "sampled_at": now(),
                 "sections": self._sections[-16:],
                 "exiting": self._exiting,
+                "pace": self.pace,
                 "profiler": next(filter(None, (f.profiler() for f in self.frameworks)), None),
             }
         )
@@ -203,7 +207,8 @@ class Agent:
         answer = {"serial": serial, "threads": describe_threads(), "terminal": os.isatty(0)}
         for framework in self.frameworks:
             try:
-                answer.update(framework.describe(wanted))
+                if not answer.get("groups"):  # A job may import a framework that it does not use.
+                    answer.update(framework.describe(wanted))
             except Exception as error:
                 self.note_blind_spot(f"The probe could not read the collectives: {error!r}.")
         answer["blind_spots"] = self.blind_spots
@@ -220,9 +225,7 @@ class Agent:
             self.blind_spots.append(text)
 
     def _note_environment(self) -> None:
-        self._environment = {
-            name: os.environ[name][:100] for name in identity.VARIABLES if name in os.environ
-        }
+        self._environment = identity.hints(os.environ)
 
     def _forking(self, original: Function) -> Function:
         """Python 3.13 counts the threads for its warning only after the fork handlers have run."""

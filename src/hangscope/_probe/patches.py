@@ -11,7 +11,7 @@ Function = Callable[..., Any]
 
 
 class Patches:
-    def __init__(self, hide: Callable[[Function], None]) -> None:
+    def __init__(self, hide: Callable[[Function], None] = lambda _: None) -> None:
         """`hide` keeps a function of ours from the framework's compiler."""
         self.hide = hide
         self._undo: list[Callable[[], object]] = []
@@ -49,6 +49,10 @@ class Patches:
             return wrapper
 
         return self.wrap(owner, name, make_wrapper)
+
+    def silence(self, owner: Any, name: str) -> bool:
+        """Make `owner.name` do nothing."""
+        return self.wrap(owner, name, lambda _: lambda *args, **kwargs: None)
 
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.append(action)

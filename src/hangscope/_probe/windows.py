@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from _thread import get_ident
+from collections.abc import Iterator
+from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
@@ -21,6 +23,9 @@ KEPT_WINDOWS = 3
 # Bounds a window's memory when the steps stop coming, as they do in an evaluation.
 LONGEST_WINDOW_S = 5.0
 LONGEST_WINDOW_TICKS = 2000
+STEP_ASIDE_WITHIN_S = 10.0
+
+_NEVER = (1 << 62, 0)
 
 
 def trace_path(agent: Agent, label: object) -> str:
@@ -38,47 +43,78 @@ class Recorder(Protocol):
     def stop(self, path: str) -> None: ...
 
 
-class Windows:
-    """Opens and closes windows, on the training thread only: any other crashes the profiler.
+def plan(schedule: dict[str, int] | None) -> Iterator[tuple[int, int]]:
+    """For each window, the step after which it opens, and the one after which it closes.
 
-    The first windows follow each other closely, so that a job that hangs early has a trace. Then
-    the wait between them doubles, so that a long job pays little.
+    By default the first windows follow each other closely, so that a job that hangs early has a
+    trace. Then the wait between them doubles, so that a long job pays little.
     """
+    if schedule:
+        first = max(1, schedule["skip_first"] + schedule["wait"])
+        for number in range(schedule["repeat"]) or count():
+            opens = first + number * (schedule["wait"] + schedule["active"])
+            yield opens, opens + schedule["active"]
+        return
+    closes, wait = 2, 1
+    yield 1, closes
+    while True:
+        opens, closes = closes + wait, closes + wait + ACTIVE_STEPS
+        yield opens, closes
+        wait = min(2 * wait, LONGEST_WAIT_STEPS)
 
-    def __init__(self, agent: Agent, recorder: Recorder, thread: int) -> None:
-        self.enabled = True
+
+class Windows:
+    """Opens and closes windows, on the training thread only: any other crashes the profiler."""
+
+    def __init__(self, agent: Agent, recorder: Recorder) -> None:
+        # Without it the steps are only timed, for `compare`.
+        self.enabled = agent.is_profiled
         self.is_open = False
-        self.thread = thread
+        self._thread = agent.training_thread
         self._agent = agent
         self._recorder = recorder
-        self._source = COLLECTIVE
-        self._step = self._ticks = self._number = 0
-        self._due = 1
-        self._wait = 1
-        self._opened_at = 0.0
+        self._is_timed = agent.settings["timed"]
+        self._ticks = self._number = 0
+        self._opened_at = self._first_step_at = 0.0
         self._kept: list[str] = []
+        self._begin(COLLECTIVE)
+
+    def _begin(self, source: int) -> None:
+        self._source, self._step = source, 0
+        self._plan = plan(self._agent.schedule)
+        self._opens, self._closes = next(self._plan)
 
     def tick(self, source: int) -> None:
-        if get_ident() != self.thread:
+        if get_ident() != self._thread:
             return
         if source > self._source:
-            self._source, self._step, self._due, self._wait = source, 0, 1 + self.is_open, 1
-        if source == self._source:
-            self._step += 1
+            self._begin(source)
+        is_step = source == self._source
+        self._step += is_step
         try:
             if self.is_open:
                 self._ticks += 1
                 self._close_if_over()
-            elif self.enabled and source == self._source and self._step >= self._due:
+            if is_step and self._step >= self._opens and self.enabled and not self.is_open:
                 self._open()
         except Exception as error:
             self._give_up(error)
+        if self._is_timed and is_step:
+            self._time_step()
+
+    def _time_step(self) -> None:
+        """From the end of the first step, which pays for what is done only once."""
+        if self._step == 1:
+            self._first_step_at = monotonic()
+        self._agent.pace = (self._step - 1, monotonic() - self._first_step_at)
 
     def _close_if_over(self) -> None:
+        steps = max(1, self._closes - self._opens) if self._agent.schedule else 1
         too_long = (
-            self._ticks > LONGEST_WINDOW_TICKS or monotonic() - self._opened_at > LONGEST_WINDOW_S
+            self._ticks > LONGEST_WINDOW_TICKS * steps
+            or monotonic() - self._opened_at > LONGEST_WINDOW_S * steps
         )
-        if too_long or self._step >= self._due or not self.enabled:
+        if too_long or not self._opens <= max(1, self._step) < self._closes or not self.enabled:
             if self._recorder.can_stop():
                 self.close()
             elif too_long:
@@ -89,20 +125,26 @@ class Windows:
             return
         self._recorder.start()
         self.is_open, self._ticks, self._opened_at = True, 0, monotonic()
-        self._due = self._step + (1 if self._wait == 1 else ACTIVE_STEPS)
 
     def close(self) -> None:
         """End the open window, if there is one and this is its thread."""
-        if not self.is_open or get_ident() != self.thread:
+        if not self.is_open or get_ident() != self._thread:
             return
         self.is_open = False
-        # Counted from the planned end, so that a window cut short keeps its rank in step.
-        self._due = max(self._due, self._step) + self._wait
-        self._wait = min(2 * self._wait, LONGEST_WAIT_STEPS)
+        # By the plan, so that a window that opened late or was cut short keeps its rank in step.
+        while self._opens <= self._step:
+            self._opens, self._closes = next(self._plan, _NEVER)
+            if self._opens == self._step:
+                break
         try:
             self._save()
         except Exception as error:
             self._give_up(error)
+
+    def step_aside(self) -> None:
+        """Two profilers at once crash the process, so ours ends for good when the job's starts."""
+        self.enabled = False
+        self.close()
 
     def _save(self) -> None:
         unfinished = self._agent.path(".window.json")

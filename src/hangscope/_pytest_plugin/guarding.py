@@ -95,6 +95,7 @@ class Guarding:
     def _link(self) -> dict[str, Any]:
         """Returns the options that the environment gives."""
         from hangscope._api import link
+        from hangscope._model.options import Options
 
         if self._environment is None:
             found = {} if link.is_linked() else from_environment()
@@ -102,7 +103,7 @@ class Guarding:
             capture: Any = self._config.pluginmanager.getplugin("capturemanager")
             # If pytest has to be killed, the report must reach the real terminal.
             with capture.global_and_fixture_disabled() if capture else nullcontext():
-                self._session.enter_context(link.linked(found.get("profile", False), alone=True))
+                self._session.enter_context(link.linked(Options(**found), alone=True))
         return self._environment
 
     def _phase(self, item: pytest.Item) -> Hook:

@@ -11,6 +11,7 @@ from hangscope._model.evidence import Evidence, Frame, Process
 from hangscope._model.names import show_process
 from hangscope._model.report import Finding, Report
 from hangscope._model.words import printable
+from hangscope._render import comparison
 from hangscope._render.stacks import StackGroup, all_stacks, telling_stacks
 
 WIDTH = 100
@@ -28,6 +29,8 @@ def inert(line: str) -> str:
 
 
 def headline(report: Report) -> str:
+    if report.comparison:
+        return comparison.HEADLINES[report.comparison.verdict]
     first = report.findings[0] if report.findings else None
     stall = f"{show_duration(report.stall_s)} without progress" if report.stall_s else ""
     after = f" after {stall}" if stall else ""
@@ -52,6 +55,9 @@ def terminal_report(
     """Styled. `click.unstyle` makes it plain."""
     color = "green" if report.outcome in ("finished", "running") else "red"
     blocks = [[click.style(inert(f"hangscope: {headline(report)}"), fg=color, bold=True)]]
+    if compared := report.comparison:
+        blocks.append([f"{side:20}{count}" for side, count in comparison.counts(compared)])
+        blocks.append(_wrap(f"{compared.summary} {comparison.cost(compared)}", width))
     shown = report.findings[:_MOST_FINDINGS]
     blocks += [_wrap(finding.summary, width) for finding in shown]
     if len(report.findings) > len(shown):

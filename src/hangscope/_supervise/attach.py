@@ -11,9 +11,10 @@ from hangscope._observe.discovery import discover
 from hangscope._observe.observer import Observer
 from hangscope._observe.probes import Probes
 from hangscope._supervise.hang import with_native_frames
-from hangscope._supervise.monitor import TICK_S, Look
+from hangscope._supervise.look import Look
+from hangscope._supervise.monitor import TICK_S
 from hangscope._supervise.policy import FIRST_LOOK_S
-from hangscope._supervise.reporter import Result
+from hangscope._supervise.result import Result
 
 
 def attach(pid: int, watch_s: float) -> tuple[Result, Look]:

@@ -41,8 +41,8 @@ def say(text: str, stream: TextIO | None = None) -> None:
         writer.join(_WRITE_WITHIN_S)
 
 
-def note_bug(error: Exception) -> None:
-    note(f"could not look at the job, which is a bug in hangscope: {error!r}")
+def note_bug(error: Exception, task: str = "look at the job") -> None:
+    note(f"could not {task}, which is a bug in hangscope: {error!r}")
 
 
 def note(line: str) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hangscope._model.evidence import Evidence, Process
+from hangscope._model.options import Options
 from hangscope._observe import closer_look, procfs, spy, tree
 from hangscope._observe.activity import Activity
 from hangscope._observe.observer import Observer
@@ -42,7 +43,7 @@ def examine() -> Iterator[Check]:
         # Not as a file, so that hangscope's own modules do not shadow those that torch imports.
         patient = subprocess.Popen(
             [sys.executable, "-c", _PATIENT.read_text(), str(ready)],
-            env=os.environ | workspace.inject(True, os.environ, os.getpid()),
+            env=os.environ | workspace.inject(Options(profile=True), os.environ, os.getpid()),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -12,6 +12,7 @@ from hangscope._model.errors import HangscopeError
 
 DEFAULT_PARENT = "hangscope-out"
 TRACES = "traces"
+RUNS = "runs"
 # report.json comes last, so that whoever waits for it finds the others whole.
 REPORT_FILES = ("evidence.json.gz", "report.txt", "report.html", "report.json")
 
@@ -38,8 +39,10 @@ class RunFolder:
             return
         ours = [self.path / name for name in REPORT_FILES if (self.path / name).is_file()]
         ours += [path.parent for path in self.path.glob("hang-[0-9]*/report.json")]
-        if ours and (self.path / TRACES / "ranks").is_dir():
-            ours.append(self.path / TRACES)
+        # Folders of these common names are ours only if they hold what we would have put there.
+        signs = [f"{TRACES}/ranks", f"{TRACES}/merged.json"] if ours else []
+        signs.append(f"{RUNS}/off-1/output.log")
+        ours += {self.path / Path(sign).parts[0] for sign in signs if (self.path / sign).exists()}
         try:
             shelf = _fresh_folder(self.path / "earlier" / "run") if ours else self.path
             for path in ours:
@@ -52,8 +55,7 @@ class RunFolder:
     def save(self, files: Mapping[str, Content], also_in: str = "") -> Path:
         """Replace what this run saved before, but for the copy `also_in` a folder of its own.
         Returns the folder that will keep these files."""
-        if not self.is_chosen and not self._is_made:
-            self.path, self._is_made = _fresh_folder(self.path), True
+        self._make()
         last_names = [name for name in REPORT_FILES if name in files]
         for folder in dict.fromkeys((self.path / also_in, self.path)):
             for name in [*(files.keys() - last_names), *last_names]:
@@ -62,6 +64,17 @@ class RunFolder:
             (self.path / name).unlink(missing_ok=True)
         self._written = set(files)
         return self.path / also_in
+
+    def make(self) -> Path:
+        try:
+            self._make()
+        except OSError as error:
+            raise HangscopeError(f"Cannot make {self.path}: {error.strerror}. Use --out.") from None
+        return self.path
+
+    def _make(self) -> None:
+        if not self.is_chosen and not self._is_made:
+            self.path, self._is_made = _fresh_folder(self.path), True
 
     def next_hang(self) -> str:
         """A folder of its own for the report of a hang that the job may outlive."""

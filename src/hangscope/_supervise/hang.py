@@ -7,8 +7,9 @@ from hangscope._observe import closer_look
 from hangscope._observe.observer import Observer
 from hangscope._observe.traces import collect_traces
 from hangscope._probe import slot
-from hangscope._supervise.monitor import Look
-from hangscope._supervise.reporter import Reporter, Result
+from hangscope._supervise.look import Look
+from hangscope._supervise.reporter import Reporter
+from hangscope._supervise.result import Result
 
 _RESCUE_WITHIN_S = 3.0
 # Where every rank waits in a collective, the native frames only say so again.
@@ -18,7 +19,7 @@ _PLAIN_KINDS = ("collective-mismatch", "wait-cycle", "rank-exited")
 def with_native_frames(look: Look) -> Look:
     findings = [finding for finding in look.diagnosis.findings if finding.kind not in _PLAIN_KINDS]
     pids = {culprit.pid for finding in findings for culprit in finding.culprits if culprit.pid}
-    return Look.at(closer_look.add_native_frames(look.evidence, pids)) if pids else look
+    return look.deepened(closer_look.add_native_frames(look.evidence, pids)) if pids else look
 
 
 def save_hang(
@@ -48,4 +49,4 @@ def save_hang(
     evidence = closer_look.add_signalled_stacks(
         look.evidence, probes.folder, observer.frames, spared
     )
-    return save(Look.at(evidence)) if profiled or evidence != look.evidence else result
+    return save(look.deepened(evidence)) if profiled or evidence != look.evidence else result

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from hangscope._diagnose import Diagnosis, diagnose
-from hangscope._model.evidence import Evidence
 from hangscope._model.options import Options
-from hangscope._model.words import printable
 from hangscope._observe.activity import SHORTEST_INTERVAL_S, Activity
 from hangscope._observe.observer import LOOK_WITHIN_S, Observer
 from hangscope._supervise import policy
+from hangscope._supervise.look import Look
 from hangscope._supervise.policy import FIRST_LOOK_S, Limits
 
 TICK_S = 0.25
@@ -23,26 +21,6 @@ _THOROUGH_FROM_S = 6.0
 _NOTABLE_S = 2.9
 # A job that dies of a stall may stir once more as it handles the error.
 _LAST_GASP_S = 1.0
-
-
-@dataclass(frozen=True)
-class Look:
-    evidence: Evidence
-    diagnosis: Diagnosis
-
-    @classmethod
-    def at(cls, evidence: Evidence) -> "Look":
-        """A bug in the diagnosis must neither lose the stacks nor end the job."""
-        try:
-            return cls(evidence, diagnose(evidence))
-        except Exception as error:
-            spot = printable(f"The diagnosis failed, which is a bug in hangscope: {error!r}.")
-            evidence = replace(evidence, blind_spots=(*evidence.blind_spots, spot))
-            return cls(evidence, Diagnosis.of_failure(evidence))
-
-    @property
-    def live_ranks(self) -> int:
-        return sum(p.role == "rank" and p.state != "exited" for p in self.evidence.processes)
 
 
 @dataclass

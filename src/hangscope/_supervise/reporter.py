@@ -7,58 +7,20 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
-import click
-from msgspec.structs import replace
-
-from hangscope._model import storage
 from hangscope._model.durations import show_duration
-from hangscope._model.evidence import Evidence
 from hangscope._model.options import Options
-from hangscope._model.report import Outcome, Report
 from hangscope._render import text
 from hangscope._render.junit import junit_xml
 from hangscope._supervise import ci, console
-from hangscope._supervise.folder import TRACES, Content, RunFolder
-from hangscope._supervise.monitor import Look
-from hangscope._supervise.policy import FIRST_LOOK_S, Limits
+from hangscope._supervise.folder import TRACES, RunFolder
+from hangscope._supervise.look import Look
+from hangscope._supervise.policy import Limits
+from hangscope._supervise.result import Result, shortened
 
 _NOTIFY_WITHIN_S = 30.0
-
-
-@dataclass(frozen=True)
-class Result:
-    report: Report
-    evidence: Evidence | None = None
-    # Where it was saved.
-    folder: Path | None = None
-
-    @classmethod
-    def of(cls, look: Look | None, outcome: Outcome, exit_status: int | None) -> "Result":
-        if look is None:
-            return cls(Report(outcome=outcome, exit_status=exit_status))
-        evidence, diagnosis = look.evidence, look.diagnosis
-        # A job that is cut off while it moves has nobody to blame.
-        is_stalled = diagnosis.is_stalled and evidence.stall_s >= FIRST_LOOK_S
-        blames = outcome == "hang" or (is_stalled and outcome not in ("finished", "running"))
-        report = Report(
-            outcome=outcome,
-            exit_status=exit_status,
-            stall_s=evidence.stall_s if blames and evidence.stall_s else None,
-            blind_spots=evidence.blind_spots,
-            findings=diagnosis.findings if blames else (),
-        )
-        return cls(report, replace(evidence, outcome=outcome, exit_status=exit_status))
-
-    def for_terminal(self, width: int = text.WIDTH) -> str:
-        path = _shortened(self.folder / "report.txt") if self.folder else ""
-        return text.terminal_report(self.report, self.evidence, path, width)
-
-    @property
-    def plain(self) -> str:
-        return click.unstyle(self.for_terminal())
 
 
 class Reporter:
@@ -88,7 +50,7 @@ class Reporter:
             result = self._save_folder(result, traces, "")
         self._save_junit(result)
         if traces and result.folder and not result.evidence:
-            console.note(f"the profiler's traces are in {_shortened(result.folder / TRACES)}")
+            console.note(f"the profiler's traces are in {shortened(result.folder / TRACES)}")
         return result
 
     def _save_junit(self, result: Result) -> None:
@@ -101,19 +63,14 @@ class Reporter:
     def _save_folder(
         self, result: Result, traces: Mapping[str, Path] | None, also_in: str
     ) -> Result:
-        files: dict[str, Content] = {
-            "report.json": storage.encode_report(result.report),
-            "report.txt": text.full_report(result.report, result.evidence).encode(),
-        }
-        if result.evidence is not None:
-            files["evidence.json.gz"] = storage.encode_evidence(result.evidence)
-        with_traces = files | {f"{TRACES}/{name}": path for name, path in (traces or {}).items()}
+        files = result.essential_files()
+        everything = files | result.further_files(traces or {})
         # On a full disk the report matters more than the traces, and any folder more than none.
-        for attempt, content in enumerate((with_traces, files, files)):
+        for attempt, content in enumerate((everything, files, files)):
             try:
                 if attempt == 2:
                     self.folder.move_to_temporary()
-                return Result(result.report, result.evidence, self.folder.save(content, also_in))
+                return replace(result, folder=self.folder.save(content, also_in))
             except OSError as error:
                 if attempt or traces:
                     what = "report" if attempt else "traces"
@@ -195,9 +152,3 @@ def _slow_headline(look: Look, limits: Limits) -> str:
         limit = show_duration(limits.busy_s)
         return f"{pause}, but work goes on. It has until --busy-timeout ({limit})."
     return f"{pause}, but work goes on. It is left alone while it does."
-
-
-def _shortened(path: Path) -> str:
-    with suppress(ValueError, OSError):
-        return str(path.relative_to(Path.cwd()))
-    return str(path)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from msgspec.structs import replace
+from msgspec import Struct
 
 from hangscope._model.errors import HANG_STATUS
 from hangscope._model.options import Options
@@ -21,8 +21,10 @@ from hangscope._supervise import console
 from hangscope._supervise.command import Command, check_command
 from hangscope._supervise.ending import end_processes
 from hangscope._supervise.hang import save_hang
-from hangscope._supervise.monitor import TICK_S, Look, Monitor
-from hangscope._supervise.reporter import Reporter, Result
+from hangscope._supervise.look import Look
+from hangscope._supervise.monitor import TICK_S, Monitor
+from hangscope._supervise.reporter import Reporter
+from hangscope._supervise.result import Result
 from hangscope._supervise.signals import ENDING, Signals
 from hangscope._supervise.watchers import Watchers
 from hangscope._supervise.workspace import Workspace
@@ -35,7 +37,14 @@ _CANCELLED_STALL_S = 2.0
 _UNWINDING_S = 1.0
 
 
-def run(arguments: Sequence[str], options: Options) -> int:
+class Ended(Struct, frozen=True):
+    status: int
+    # For `compare`.
+    has_own_profiler: bool
+    step_s: float | None
+
+
+def run(arguments: Sequence[str], options: Options) -> Ended:
     check_command(arguments[0])
     reporter = Reporter(options, mask_command(arguments))
     with ExitStack() as cleanup:
@@ -43,11 +52,13 @@ def run(arguments: Sequence[str], options: Options) -> int:
         cleanup.callback(signals.close)
         workspace = Workspace.create()
         cleanup.callback(workspace.remove)
-        environment = os.environ | workspace.inject(options.profile, os.environ, os.getpid())
+        environment = os.environ | workspace.inject(options, os.environ, os.getpid())
         reporter.folder.shelve_earlier_run()
         cleanup.callback(reporter.close)
         job = Command(arguments, environment)
-        return _Supervisor(job, options, signals, reporter, Probes(workspace.folder)).watch()
+        probes = Probes(workspace.folder)
+        status = _Supervisor(job, options, signals, reporter, probes).watch()
+        return Ended(status, probes.has_seen_profiler, probes.step_s())
 
 
 class _Supervisor:
@@ -216,9 +227,7 @@ class _Supervisor:
         self._probes.poll()
         traces = collect_traces(self._probes.folder)
         if hang := self._fatal_hang(status):
-            evidence = replace(hang.evidence, exit_status=HANG_STATUS) if hang.evidence else None
-            hang = Result(replace(hang.report, exit_status=HANG_STATUS), evidence)
-            hang = self._reporter.save(hang, traces)
+            hang = self._reporter.save(hang.with_status(HANG_STATUS), traces)
             self._end_all()
             console.say("\n" + hang.for_terminal())
             return HANG_STATUS

@@ -24,8 +24,9 @@ from hangscope._render.text import headline
 from hangscope._supervise import ci, console
 from hangscope._supervise.ending import end_processes
 from hangscope._supervise.hang import save_hang
-from hangscope._supervise.monitor import Look
-from hangscope._supervise.reporter import Reporter, Result
+from hangscope._supervise.look import Look
+from hangscope._supervise.reporter import Reporter
+from hangscope._supervise.result import Result
 
 # The probe's thread needs a tick or two to pass an alarm on, however short kill_after is.
 _LEAST_GRACE_S = 0.6
@@ -166,7 +167,7 @@ class Watchers:
     def _ring(self, blocks: list[Block], result: Result, options: Options) -> None:
         findings = result.report.findings
         lines = [headline(result.report), *(finding.summary for finding in findings[:1])]
-        lines += [f"Report: {result.folder / 'report.txt'}"] if result.folder else []
+        lines += [f"Report: {result.path}"] if result.path else []
         alarm = Alarm(
             report=json.loads(storage.encode_report(result.report)),
             brief="\n".join(lines),

@@ -10,8 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from hangscope import _probe
 from hangscope._model.errors import HangscopeError
+from hangscope._model.options import Options
 from hangscope._observe import procfs
 
 _PREFIX = "hangscope-"
@@ -75,19 +78,22 @@ class Workspace:
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
-    def probe_settings(self, profile: bool, supervisor: int) -> dict[str, Any]:
+    def probe_settings(self, options: Options, supervisor: int) -> dict[str, Any]:
         return {
             "folder": str(self.folder),
-            "profile": profile,
+            "profile": options.profile,
+            "schedule": msgspec.to_builtins(options.schedule),
+            "muted": options.muted,
+            "timed": options.timed,
             "ptracer": supervisor if procfs.ptrace_scope() == 1 else 0,
         }
 
     def inject(
-        self, profile: bool, environment: Mapping[str, str], supervisor: int
+        self, options: Options, environment: Mapping[str, str], supervisor: int
     ) -> dict[str, str]:
         """Returns the variables with which every Python process loads the probe."""
         source = Path(_probe.__file__).parent
-        call = f"\n\nenter({str(source)!a}, {self.probe_settings(profile, supervisor)!a})\n"
+        call = f"\n\nenter({str(source)!a}, {self.probe_settings(options, supervisor)!a})\n"
         site = self.folder / "site"
         try:
             if not site.exists():
@@ -100,7 +106,8 @@ class Workspace:
             raise HangscopeError(f"Cannot write in {self.folder}: {error.strerror}.") from None
         path = os.pathsep.join(filter(None, (str(site), environment.get("PYTHONPATH"))))
         changes = {"PYTHONPATH": path}
-        if profile and "KINETO_LOG_LEVEL" not in environment:  # It logs two lines for each window.
+        # It logs two lines for each window.
+        if options.profile and "KINETO_LOG_LEVEL" not in environment:
             changes["KINETO_LOG_LEVEL"] = "6"
         return changes
 

@@ -23,6 +23,7 @@ from hangscope._diagnose.causes import (
     spin,
     stdin,
     stopped,
+    synchronize,
     thread_join,
 )
 from hangscope._diagnose.job import Job, Node
@@ -38,6 +39,7 @@ _WAITS = (
     gil.recognise,
     out_of_sight.recognise,
     device.recognise,
+    synchronize.recognise,
     rendezvous.recognise,
     dataloader.recognise,
     file_lock.recognise,

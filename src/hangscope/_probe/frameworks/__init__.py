@@ -20,7 +20,7 @@ class Framework(Protocol):
         """The state of the job's own profiler, if it has ever had one."""
 
     def set_profiling(self, on: bool) -> None:
-        """Start or stop profiling the calling thread's steps."""
+        """Start or stop passing the training thread's steps to a `windows.Windows`."""
 
     def rest(self, for_good: bool) -> None:
         """The process is about to fork, or (`for_good`) to exit: stop our profiler."""

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from ... import slot
 from ...patches import Function, Patches
 from .groups import Groups
-from .own_profiler import OwnProfiler
+from .job_profiler import JobProfiler
+from .muting import mute_profiler
 from .profiling import Profiling
 from .recorder import FlightRecorder
 
@@ -32,7 +33,9 @@ class PyTorch:
         self._count_batches()
         self._recorder = FlightRecorder(agent, torch, self._patches)
         self._groups = Groups(agent, self._patches, self._recorder, main_thread)
-        self._own_profiler = OwnProfiler(agent, self._patches, self._in_window_call)
+        if agent.settings["muted"]:
+            mute_profiler(agent, torch, self._patches)
+        self._own_profiler = JobProfiler(agent, self._patches, self._in_window_call)
         self._profiling: Profiling | None = None
         self._profiling_patches = Patches(self._hide_from_dynamo)
 

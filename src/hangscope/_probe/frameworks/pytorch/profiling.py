@@ -19,8 +19,8 @@ from .scopes import OpenScopes, inside_native_scope
 if TYPE_CHECKING:
     from ...agent import Agent
 
+_RETRIES_IN_A_WINDOW, _RETRY_AFTER_S = 10, 0.0005
 _COLLECTIVES = ("allreduce", "broadcast", "allgather", "alltoall_base", "barrier", "reduce", "send")
-_STEP_ASIDE_WITHIN_S = 10.0
 
 
 class Profiling:
@@ -32,6 +32,7 @@ class Profiling:
         self._is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
         self._yielded = self._paused = False
         self._profile: Any = None
+        self._retries = 0
         self._scopes = OpenScopes(torch, recorder, self._is_compiling)
         self.reset()
         profiler = sys.modules.get("torch.autograd.profiler")
@@ -49,12 +50,12 @@ class Profiling:
             agent.note_blind_spot("Not profiled: this torch lacks the hooks that make it safe.")
 
     def reset(self) -> None:
-        self.windows = windows.Windows(self._agent, self, self._agent.training_thread)
+        self.windows = windows.Windows(self._agent, self)
         self._caller: int | None = None
         if self._profile is not None:  # Forked inside a window, which nobody here will close.
             self.pause()
             self._yielded, self._inherited, self._profile = True, self._profile, None
-        self.windows.enabled = not self._yielded
+        self.windows.enabled &= not self._yielded
 
     def _tick_on_steps(self, patches: Patches) -> None:
         def on_optimizer_step(*_: Any) -> None:
@@ -81,14 +82,12 @@ class Profiling:
         return ticking
 
     def _step_aside(self) -> None:
-        """Two profilers at once crash the process, so ours ends for good when the job's starts."""
         if self.is_calling():
             return
         self._yielded = True
-        self.windows.enabled = False
-        self.windows.close()
+        self.windows.step_aside()
         # From another thread, only the training thread's next tick can close the window.
-        deadline = monotonic() + _STEP_ASIDE_WITHIN_S
+        deadline = monotonic() + windows.STEP_ASIDE_WITHIN_S
         while self._profile is not None and monotonic() < deadline:
             sleep(0.01)
 
@@ -110,7 +109,15 @@ class Profiling:
         )
 
     def can_stop(self) -> bool:
-        return self._at_safe_point() and not self._scopes.any_in_flight()
+        if not self._at_safe_point():
+            return False
+        # gloo's thread retires an operation a moment after the wait for it has returned.
+        while self._scopes.any_in_flight():
+            if not self._retries:
+                return False
+            self._retries -= 1
+            sleep(_RETRY_AFTER_S)
+        return True
 
     def pause(self) -> None:
         self._torch.autograd._enable_record_function(False)
@@ -129,6 +136,7 @@ class Profiling:
                 self._profile = None
                 raise
         self._scopes.window_opened()
+        self._retries = _RETRIES_IN_A_WINDOW
 
     def stop(self, path: str) -> None:
         with self._calling():

@@ -1,4 +1,4 @@
-"""Notes what the job's own profiler is doing, and saves its trace when the job is to be ended."""
+"""Follows the job's own profiler, and saves its trace when the job is to be ended."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ...own_profiler import OwnProfiler
 from ...patches import Function, Patches
 from ...windows import trace_path
 
@@ -19,27 +20,37 @@ if TYPE_CHECKING:
 _PHASE_AFTER = {"_prepare_trace": "warmup", "_start_trace": "recording", "__exit__": "stopped"}
 
 
-class OwnProfiler:
+class JobProfiler(OwnProfiler):
     def __init__(self, agent: Agent, patches: Patches, is_ours: Callable[[], bool]) -> None:
         """`is_ours` says whether a call comes from one of hangscope's windows."""
+        super().__init__()
         self._agent = agent
         self._is_ours = is_ours
-        self.reset()
         profile = getattr(sys.modules.get("torch.autograd.profiler"), "profile", None)
         for method, phase in _PHASE_AFTER.items():
             patches.wrap(profile, method, partial(self._noting, phase))
         patches.wrap(profile, "export_chrome_trace", self._noting_export)
+        scheduled = getattr(sys.modules.get("torch.profiler.profiler"), "profile", None)
+        patches.wrap(scheduled, "start", self._starting)
 
     def reset(self) -> None:
-        self.state: dict[str, Any] | None = None
+        super().reset()
         self._unsaved: weakref.ref[Any] | None = None
+
+    def _starting(self, original: Function) -> Function:
+        def start(profile: Any, *args: Any, **kwargs: Any) -> Any:
+            if not self._is_ours():
+                self.follow(profile, getattr(profile, "schedule", None))
+            return original(profile, *args, **kwargs)
+
+        return start
 
     def _noting(self, phase: str, original: Function) -> Function:
         def change_phase(profile: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(profile, *args, **kwargs)
             if not self._is_ours() and getattr(profile, "enabled", True):
-                self.state = {"phase": phase}
-                self._unsaved = weakref.ref(profile) if phase == "stopped" else None
+                self.phase = "disabled" if self._agent.settings["muted"] else phase
+                self._unsaved = weakref.ref(profile) if self.phase == "stopped" else None
             return result
 
         return change_phase

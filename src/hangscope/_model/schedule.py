@@ -1,0 +1,34 @@
+"""The steps that `--profile-schedule` profiles, in the words of torch.profiler.schedule."""
+
+import re
+
+from msgspec import Struct
+
+_NAMES = ("skip_first", "wait", "warmup", "active", "repeat")
+
+
+class Schedule(Struct, frozen=True, kw_only=True):
+    skip_first: int = 0
+    wait: int = 0
+    active: int
+    # 0 is for as long as the job runs.
+    repeat: int = 0
+
+
+def parse_schedule(text: object) -> Schedule:
+    if not isinstance(text, str):
+        raise TypeError(f"a schedule is text such as 'wait=100,active=3', not {text!r}")
+    given: dict[str, int] = {}
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]{1,12})\s*", part)
+        if not match or match[1] not in _NAMES or match[1] in given:
+            raise ValueError(
+                f"{text!r} is not a schedule: write wait=100,active=3, with a number of steps "
+                f"for any of {', '.join(_NAMES)}"
+            )
+        given[match[1]] = int(match[2])
+    if not given.get("active"):
+        raise ValueError(f"{text!r} profiles no step: give active=1 or more")
+    # A window needs no warm-up of its own, so those steps are waited through.
+    given["wait"] = given.get("wait", 0) + given.pop("warmup", 0)
+    return Schedule(**given)

@@ -1,0 +1,99 @@
+"""What the frameworks share that count nothing themselves, so that their calls are wrapped."""
+
+from __future__ import annotations
+
+from functools import partial
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, Any
+
+from .. import slot, windows
+from ..logbook import Logbook
+from ..own_profiler import OwnProfiler
+from ..patches import Function, Patches
+
+if TYPE_CHECKING:
+    from ..agent import Agent
+
+
+class WrappedFramework:
+    """A Framework, and once a subclass has added `start` and `stop`, a windows.Recorder too."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.patches = Patches()
+        self.own_profiler = OwnProfiler()
+        self.logbook = Logbook(agent)
+        self._windows: windows.Windows | None = None
+
+    def count(self, owner: Any, method: str, source: int) -> bool:
+        """Take each return from `owner.method` for an optimizer step, or for a batch."""
+        return self.patches.wrap(owner, method, partial(self._counting, source))
+
+    def _counting(self, source: int, original: Function) -> Function:
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            if source == windows.OPTIMIZER:
+                self.agent.steps += 1
+            else:
+                self.agent.batches += 1
+            self.tick(source)
+            return result
+
+        return counted
+
+    def tick(self, source: int) -> None:
+        if self._windows is not None:
+            self._windows.tick(source)
+
+    def step_aside(self) -> None:
+        if self._windows is None:
+            return
+        self._windows.step_aside()
+        # From another thread, only the training thread's next tick can close the window.
+        deadline = monotonic() + windows.STEP_ASIDE_WITHIN_S
+        while self._windows.is_open and monotonic() < deadline:
+            sleep(0.01)
+
+    def sample(self, stepping: bool, exact: bool) -> int:
+        return self.logbook.sample()
+
+    def describe(self, wanted: int) -> dict[str, Any]:
+        return {} if wanted == slot.RESCUE else self.logbook.describe()
+
+    def profiler(self) -> dict[str, Any] | None:
+        return self.own_profiler.state
+
+    def set_profiling(self, on: bool) -> None:
+        if on and self._windows is None:
+            self._windows = windows.Windows(self.agent, self)
+        elif not on:
+            self.rest(for_good=True)
+            self._windows = None
+
+    def rest(self, for_good: bool) -> None:
+        if self._windows is not None:
+            self._windows.close()
+
+    def forked(self, main_thread: int) -> None:
+        self.logbook = Logbook(self.agent)
+        self.own_profiler.reset()
+        self._windows = None
+
+    def close(self) -> None:
+        self.set_profiling(False)
+        self.patches.undo()
+
+    def can_start(self) -> bool:
+        return self.agent.running and not self.own_profiler.phase
+
+    def can_stop(self) -> bool:
+        return True
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def pause(self) -> None:
+        """Never needed: these profilers can stop at any tick."""
+
+    def stop(self, path: str) -> None:
+        raise NotImplementedError

@@ -1,0 +1,102 @@
+"""A record of collectives, for frameworks that keep none. It reads as torch's flight recorder."""
+
+from __future__ import annotations
+
+import json
+import sys
+from _thread import get_ident
+from collections import deque
+from collections.abc import Sequence
+from time import time_ns
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+_SUFFIX = "logbook"
+_KEPT_ENTRIES = 128
+_DEEPEST_SITE = 16
+
+
+class Entry:
+    __slots__ = ("finished", "issued_ns", "name", "position", "site", "thread")
+
+    def __init__(self, name: str, position: int) -> None:
+        self.name = name
+        # 0 for a send or a receive.
+        self.position = position
+        self.finished = False
+        self.thread = get_ident()
+        self.issued_ns = time_ns()
+        self.site: list[tuple[Any, int]] = []
+        frame: Any = sys._getframe(2)
+        while frame is not None and len(self.site) < _DEEPEST_SITE:
+            self.site.append((frame.f_code, frame.f_lineno))
+            frame = frame.f_back
+
+
+class Page:
+    """One group's entries."""
+
+    def __init__(self, name: str, members: Sequence[int], is_default: bool) -> None:
+        self.name = name
+        self.members = [int(member) for member in members]
+        self.label = "default_pg" if is_default else ""
+        self.issued = 0
+        self.entries: deque[tuple[int, Entry]] = deque(maxlen=_KEPT_ENTRIES)
+
+    def describe(self) -> dict[str, Any]:
+        unused = not self.entries
+        return {"name": self.name, "label": self.label, "members": self.members, "unused": unused}
+
+
+class Logbook:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.pages: dict[str, Page] = {}
+        # The group that a thread is joining, by its ident.
+        self.joining: dict[int, Page] = {}
+        self._count = self._sampled = 0
+
+    def note(self, page: Page, name: str, peer: int | None = None) -> Entry:
+        """`peer` is the other end of a "send" or "recv", as the group numbers it."""
+        if peer is None:
+            page.issued += 1
+            entry = Entry(name, page.issued)
+        else:
+            entry = Entry(f"{name} 0->{peer}", 0)
+        page.entries.append((page.issued, entry))
+        # A background thread's pings on a side group are no progress.
+        self._count += bool(page.label) or entry.thread == self._agent.training_thread
+        return entry
+
+    def sample(self) -> int:
+        before, self._sampled = self._sampled, self._count
+        return self._sampled - before
+
+    def describe(self) -> dict[str, Any]:
+        pages = list(self.pages.values())
+        entries = [_as_recorded(page, *noted) for page in pages for noted in list(page.entries)]
+        entries.sort(key=lambda entry: entry["time_created_ns"])
+        self._agent.write(f".{_SUFFIX}", json.dumps({"version": "", "entries": entries}).encode())
+        return {
+            "groups": [page.describe() for page in pages],
+            "joining": {str(ident): page.describe() for ident, page in self.joining.copy().items()},
+            "dumps": [_SUFFIX],
+        }
+
+
+def _as_recorded(page: Page, issued: int, entry: Entry) -> dict[str, Any]:
+    return {
+        "process_group": [page.name, page.label],
+        "profiling_name": f"logged:{entry.name}",
+        "collective_seq_id": issued,
+        "is_p2p": not entry.position,
+        "retired": entry.finished,
+        "thread_id": str(entry.thread),
+        "time_created_ns": entry.issued_ns,
+        "frames": [
+            {"filename": code.co_filename, "line": line or 0, "name": code.co_name}
+            for code, line in entry.site
+        ],
+    }

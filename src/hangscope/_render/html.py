@@ -1,0 +1,85 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+
+import jinja2
+
+from hangscope._model.evidence import Evidence, Frame
+from hangscope._model.picture import Picture
+from hangscope._model.report import Culprit, Finding, Report
+from hangscope._model.words import printable, show_ranks
+from hangscope._render import comparison, diagram
+from hangscope._render.stacks import all_stacks
+from hangscope._render.text import headline
+from hangscope._render.timelines import timelines
+
+_MOST_FINDINGS = 10
+_MOST_STACKS = 60
+_MOST_PLACES = 4
+
+
+def page(report: Report, evidence: Evidence | None, picture: Picture, has_trace: bool) -> bytes:
+    stacks = all_stacks(evidence, report) if evidence else []
+    shown, other_groups = timelines(evidence, report) if evidence else ([], 0)
+    processes = evidence.processes if evidence else ()
+    sources = {
+        (frame.file, frame.line): frame.source for group in stacks for frame in group.user_frames
+    }
+    text = _template().render(
+        report=report,
+        headline=headline(report),
+        ranks=sum(process.role == "rank" for process in processes),
+        hosts=len({process.host for process in processes if process.host}),
+        findings=[(f, _places(f, sources)) for f in report.findings[:_MOST_FINDINGS]],
+        other_findings=len(report.findings[_MOST_FINDINGS:]),
+        counts=comparison.counts(report.comparison) if report.comparison else [],
+        cost=comparison.cost(report.comparison) if report.comparison else "",
+        diagram=diagram.lay_out(picture),
+        box=(diagram.BOX_WIDTH, diagram.BOX_HEIGHT),
+        timelines=shown,
+        other_groups=other_groups,
+        stacks=stacks[:_MOST_STACKS],
+        other_stacks=len(stacks[_MOST_STACKS:]),
+        has_trace=has_trace,
+    )
+    return text.encode(errors="backslashreplace")
+
+
+def _places(
+    finding: Finding, sources: dict[tuple[str, int], str]
+) -> list[tuple[str, Culprit, str]]:
+    """Who, the first of them, and the line's text, for each place that is blamed."""
+    alike: dict[tuple[str, int], list[Culprit]] = {}
+    for culprit in finding.culprits:
+        alike.setdefault((culprit.file or "", culprit.line or 0), []).append(culprit)
+    found = []
+    for place, culprits in list(alike.items())[:_MOST_PLACES]:
+        ranks = [culprit.rank for culprit in culprits if culprit.rank is not None]
+        who = show_ranks(ranks) if ranks else f"process {culprits[0].pid}"
+        hosts = {culprit.host for culprit in culprits}
+        who += f" on {culprits[0].host}" if len(hosts) == 1 and culprits[0].host else ""
+        found.append((who, culprits[0], sources.get(place, "")))
+    return found
+
+
+def _folded(frames: Iterable[Frame]) -> list[tuple[bool, list[Frame]]]:
+    """Runs of the user's frames, and of all others."""
+    return [(key, list(run)) for key, run in groupby(frames, lambda f: f.origin == "user")]
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        # Saved evidence may have been edited, and hold what would reorder or hide the text.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {"folded": _folded, "ranks": show_ranks}
+    return environment.get_template("report.html.jinja")

@@ -1,0 +1,63 @@
+"""The command line of each framework's own launcher, for `launch`."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hangscope._model.errors import HangscopeError
+
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def _torch(ranks: int, nodes: dict[str, str]) -> Launch:
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    if not nodes.keys() - {"max-restarts"}:
+        # --standalone would go by the host's name, which need not resolve.
+        nodes = {"master-addr": _LOOPBACK, "master-port": str(_free_port()), **nodes}
+    # Without "--", torchrun would take a script's --n or --log for a short form of its own options.
+    return Launch([*command, *(f"--{name}={value}" for name, value in nodes.items()), "--"])
+
+
+def _paddle(ranks: int, nodes: dict[str, str]) -> Launch:
+    _refuse(nodes, "python -m paddle.distributed.launch")
+    command = [sys.executable, "-m", "paddle.distributed.launch", f"--nproc_per_node={ranks}"]
+    return Launch(command, {"POD_IP": os.environ.get("POD_IP", _LOOPBACK)})
+
+
+def _mindspore(ranks: int, nodes: dict[str, str]) -> Launch:
+    _refuse(nodes, "msrun")
+    command = [sys.executable, "-m", "mindspore.parallel.cluster.run", "--join=True"]
+    command += [f"--worker_num={ranks}", f"--local_worker_num={ranks}"]
+    command += [f"--master_addr={_LOOPBACK}", f"--master_port={_free_port()}"]
+    # msrun starts whichever `python` is first on the path.
+    path = [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
+    return Launch(command, {"PATH": os.pathsep.join(path)})
+
+
+LAUNCHERS: dict[str, Callable[[int, dict[str, str]], Launch]] = {
+    "torch": _torch,
+    "paddle": _paddle,
+    "mindspore": _mindspore,
+}
+
+
+def _refuse(nodes: dict[str, str], launcher: str) -> None:
+    if nodes:
+        raise HangscopeError(
+            f"--{next(iter(nodes))} is torchrun's. Use the framework's own launcher: "
+            f"hangscope run -- {launcher} ..."
+        )
+
+
+def _free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((_LOOPBACK, 0))
+        return int(listener.getsockname()[1])
