@@ -1,5 +1,6 @@
 import pytest
 from harness import Bench
+from hosts import Namespaces
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -12,3 +13,19 @@ def bench(tmp_path):
     bench = Bench(tmp_path)
     yield bench
     bench.check_nothing_is_left()
+
+
+@pytest.fixture
+def hosts(bench):
+    """Makes so many hosts, each in a network namespace."""
+    made = []
+
+    def make(count):
+        if not Namespaces.is_possible:
+            pytest.skip("network namespaces need root and iproute2")
+        made.append(Namespaces(bench, count))
+        return made[-1]
+
+    yield make
+    for namespaces in made:
+        namespaces.close()

@@ -15,7 +15,9 @@ def launcher(ranks):
 
 
 def launch(bench, *arguments):
-    return bench.start(PADDLE / "hangscope", "launch", "--framework=paddle", "--out=out", *arguments)
+    return bench.start(
+        PADDLE / "hangscope", "launch", "--framework=paddle", "--out=out", *arguments
+    )
 
 
 def test_the_founding_bug(bench):
@@ -53,4 +55,7 @@ def test_names_rank_and_line(bench, fault, ranks, kind, culprits):
 def test_compare_blames_the_profiler(bench):
     run = bench.hangscope("compare", "--runs=2", "--out=out", *launcher(2), FOUNDING_BUG)
     assert run.status == 0
-    assert (run.report["comparison"]["verdict"], run.report["comparison"]["profiler"]) == ("profiler", "own")
+    assert (run.report["comparison"]["verdict"], run.report["comparison"]["profiler"]) == (
+        "profiler",
+        "own",
+    )

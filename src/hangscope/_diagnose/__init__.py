@@ -41,6 +41,11 @@ class Diagnosis:
         )
         return cls((finding,), evidence.stall_s, False, False, "failure", float("inf"))
 
+    @classmethod
+    def given(cls, findings: tuple[Finding, ...]) -> "Diagnosis":
+        """Of a hang that another node has judged."""
+        return cls(findings, 0.0, False, True, None, float("inf"))
+
     def picture(self) -> Picture:
         return draw(self.graph, self.findings) if self.graph else Picture()
 
@@ -117,4 +122,7 @@ def _excuse(graph: Graph, reached: list[Node]) -> Excuse | None:
     # A rank on another node may be working, and be what the idle ranks here are waiting for.
     worlds = {unit.process.world for unit in job.units if not unit.process.world_is_local}
     is_partial = any(job.unseen_ranks(world) for world in worlds)
+    # Without a node that ranks wait for, the job cannot go on, whatever the unseen ones do.
+    if any(unit.process.state == "lost" and graph.predecessors(unit) for unit in job.units):
+        is_partial = False
     return "out-of-sight" if is_partial or "out-of-sight" in excuses else None

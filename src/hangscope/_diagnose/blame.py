@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from hangscope._diagnose.job import Node
+from hangscope._diagnose.job import Job, Node
 from hangscope._model.evidence import Frame
 from hangscope._model.names import show_processes
 from hangscope._model.report import Culprit
+from hangscope._model.words import listing, sentence
 
 T = TypeVar("T")
 
@@ -45,6 +46,12 @@ def they(units: Sequence[Node], does: str) -> str:
         plural = {"is": "are", "has": "have"}.get(verb, verb.removesuffix("s"))
         does = f"{plural} {rest}".replace(" its ", " their ").replace(" it is ", " they are ")
     return f"{who(units)} {does}".rstrip()
+
+
+def hosts(job: Job, units: Sequence[Node]) -> str:
+    """A sentence on where they run, if the job has more than one host."""
+    names = list(dict.fromkeys(unit.process.host for unit in units if unit.process.host))
+    return sentence(they(units, f"is on {listing(names)}")) if names and job.hosts > 1 else ""
 
 
 def numbers(units: Iterable[Node]) -> tuple[int, ...]:

@@ -115,6 +115,7 @@ class Job:
         self._worlds: dict[str, list[Node]] = {}
         for unit in ranks:
             self._worlds.setdefault(unit.process.world, []).append(unit)
+        self.hosts = len({unit.process.host for unit in ranks})
         self._outsiders: dict[str | None, list[Node]] = {}
         for node in self.processes:
             if node not in self._unit_of:

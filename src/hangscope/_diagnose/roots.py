@@ -99,6 +99,8 @@ def _finding(graph: Graph, trails: list[Trail], bystanders: Sequence[Node]) -> F
     suspects = [(trail.nodes[0], node) for trail in trails for node in trail.nodes]
     profiler = profiler_part(graph.job, suspects, units)
     sentences = [*_story(graph, first, units), profiler, _waiters(graph, units)]
+    if first.kind != "node-lost":
+        sentences.append(blame.hosts(graph.job, units))
     unread = all(not node.thread.frames and not node.thread.syscall for node in first.nodes)
     is_guess = first.kind == "blocked" and unread and not graph.predecessors(units[0])
     return Finding(

@@ -140,6 +140,7 @@ def _finding(
         earlier_divergence(graph.job, first, last),
         tie,
         profiler,
+        blame.hosts(graph.job, units),
     ]
     return Finding(
         kind=kind,
@@ -176,7 +177,7 @@ def _nobody_missing(
         advice = "Take the world size from the launcher, or start that many ranks."
     else:
         closing = f"The rest, {unseen}, cannot be seen from here."
-        advice = "Run hangscope on every node of the job."
+        advice = "Run hangscope on every node of the job, with one --out folder or one --store."
     return Finding(
         kind=kind,
         certainty="undecided",

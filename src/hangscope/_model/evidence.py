@@ -189,7 +189,8 @@ class Process(Record, frozen=True, kw_only=True):
     world_size: int | None = None
     # Its launcher is watched, and has started every rank on this host.
     world_is_local: bool = False
-    state: Literal["alive", "stopped", "traced", "exited"] = "alive"
+    # Of a "lost" one, whose node is silent, only how long it may have been idle is known.
+    state: Literal["alive", "stopped", "traced", "exited", "lost"] = "alive"
     forked: bool = False
     stdin_is_terminal: bool = False
     # The main thread comes first. Threads that run no Python count only in `native_idle_s`.

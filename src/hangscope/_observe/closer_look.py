@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from hangscope import _probe
 from hangscope._model.evidence import Evidence, Frame, Process, Thread
 from hangscope._model.words import printable
 from hangscope._observe import procfs, spy
-from hangscope._observe.frames import Frames, RawFrame
+from hangscope._observe.frames import RawFrame
+from hangscope._observe.observer import Observer
 from hangscope._observe.roles import native_role_of
 
 _NATIVE_WITHIN_S = 2.0
@@ -24,14 +25,13 @@ _SIGNALLED_WITHIN_S = 0.5
 _SIGNALLED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
-def add_native_frames(evidence: Evidence, pids: Collection[int]) -> Evidence:
+def add_native_frames(evidence: Evidence, chosen: Sequence[Process]) -> Evidence:
     """The frames below each thread's innermost Python frame."""
     # py-spy fails on a stopped process, and hangs on one in state D.
     readable = [
         process.pid
-        for process in evidence.processes
-        if process.pid in pids
-        and process.pid is not None
+        for process in chosen
+        if process.pid is not None
         and process.state == "alive"
         and process.stack_unavailable is None
         and all(thread.state != "D" for thread in process.threads)
@@ -46,7 +46,16 @@ def add_native_frames(evidence: Evidence, pids: Collection[int]) -> Evidence:
         threads = (replace(t, native_frames=native.get(t.tid, ())) for t in process.threads)
         return replace(process, threads=tuple(threads))
 
-    return replace(evidence, processes=tuple(map(deepen, evidence.processes)))
+    return _with_changed(evidence, chosen, deepen)
+
+
+def _with_changed(
+    evidence: Evidence, chosen: Sequence[Process], change: Callable[[Process], Process]
+) -> Evidence:
+    """The same evidence if nothing changes."""
+    changed = {id(old): new for old in chosen if (new := change(old)) is not old}
+    processes = tuple(changed.get(id(process), process) for process in evidence.processes)
+    return replace(evidence, processes=processes) if changed else evidence
 
 
 def _native_frames(raw: list[RawFrame]) -> tuple[Frame, ...]:
@@ -73,7 +82,7 @@ def _lacks_stack(process: Process) -> bool:
 
 
 def add_signalled_stacks(
-    evidence: Evidence, folder: Path, frames: Frames, spared: Collection[int] = ()
+    evidence: Evidence, chosen: Sequence[Process], observer: Observer
 ) -> Evidence:
     """Have faulthandler write the stacks that nothing else could read.
 
@@ -81,9 +90,11 @@ def add_signalled_stacks(
     """
 
     def complete(process: Process) -> Process:
-        if process.pid is None or process.pid in spared or not _lacks_stack(process):
+        if process.pid is None or not _lacks_stack(process):
             return process
-        stacks = [frames.stack(raw) for raw in _signal_for_stacks(process, folder)]
+        stacks = list(
+            map(observer.frames.stack, _signal_for_stacks(process, observer.probes.folder))
+        )
         if not stacks:
             return process
         # faulthandler lists the main thread last, and knows no kernel thread ids.
@@ -91,7 +102,7 @@ def add_signalled_stacks(
         others = (Thread(tid=0, frames=stack, idle_s=main.idle_s) for stack in stacks[:-1] if stack)
         return replace(process, threads=(replace(main, frames=stacks[-1]), *others))
 
-    return replace(evidence, processes=tuple(map(complete, evidence.processes)))
+    return _with_changed(evidence, chosen, complete)
 
 
 def _signal_for_stacks(process: Process, folder: Path) -> list[list[RawFrame]]:

@@ -61,7 +61,12 @@ class Observer:
         self.main_threads: dict[int, int] = {}
         self._find_pids = find_pids
         self._tops = tops
+        self._seen: set[int] = set()
         self._host = printable(socket.gethostname())
+
+    def local(self, evidence: Evidence) -> list[Process]:
+        """The processes that our own last look saw. Other nodes' pids mean nothing here."""
+        return [p for p in evidence.processes if p.host == self._host and p.pid in self._seen]
 
     def sample(self, activity: Activity) -> None:
         self._sample(activity, self._find_pids())
@@ -78,6 +83,7 @@ class Observer:
         self._sample(activity, pids)
         now = time.monotonic()
         members = {pid: member for pid in pids if (member := Member.read(pid))}
+        self._seen = set(members)
         probed = members.keys() & self.probes.live.keys()
         asked = self.probes.ask(probed, slot.HISTORY if thorough else slot.GLANCE)
         python = [pid for pid, m in members.items() if thorough and (m.is_python or pid in probed)]

@@ -9,7 +9,7 @@ from hangscope._model.report import Report
 
 MOST_GROUPS = 4
 MOST_ROWS = 8
-MOST_COLUMNS = 8
+MOST_COLUMNS = 6
 
 
 @dataclass(frozen=True)

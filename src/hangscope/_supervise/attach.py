@@ -40,7 +40,7 @@ def attach(pid: int, watch_s: float) -> tuple[Result, Look]:
     if has_moved:
         look = Look.at(replace(look.evidence, stall_s=0.0))
     outcome = "running" if has_moved else outcome_of(look)
-    look = with_native_frames(look) if outcome == "hang" else look
+    look = with_native_frames(look, observer) if outcome == "hang" else look
     return Result.of(look, outcome, None), look
 
 

@@ -67,7 +67,7 @@ def _look_at(pid: int, probes: Probes) -> Evidence:
     time.sleep(0.5)
     probes.poll()
     evidence = observer.look(Activity(time.monotonic()), thorough=True)
-    return closer_look.add_native_frames(evidence, [pid])
+    return closer_look.add_native_frames(evidence, evidence.processes[:1])
 
 
 def _system_checks(process: Process) -> Iterator[Check]:

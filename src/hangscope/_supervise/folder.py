@@ -5,7 +5,8 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hangscope._model.errors import HangscopeError
@@ -13,6 +14,8 @@ from hangscope._model.errors import HangscopeError
 DEFAULT_PARENT = "hangscope-out"
 TRACES = "traces"
 RUNS = "runs"
+NODES = "nodes"
+_LOCK_WITHIN_S = 10.0
 # report.json comes last, so that whoever waits for it finds the others whole.
 REPORT_FILES = ("evidence.json.gz", "report.txt", "report.html", "report.json")
 
@@ -33,29 +36,40 @@ class RunFolder:
         except OSError as error:
             raise HangscopeError(f"Cannot write to --out {out}: {error.strerror}.") from None
 
+    @classmethod
+    def at(cls, path: Path) -> "RunFolder":
+        """It is made when something is saved."""
+        folder = cls(None)
+        folder.path, folder.is_chosen = path, True
+        return folder
+
     def shelve_earlier_run(self) -> None:
         """Move an earlier run's files out of the way, so that none is taken for this run's."""
-        if not self.is_chosen:
+        if not (self.is_chosen and self._earlier_files()):
             return
-        ours = [self.path / name for name in REPORT_FILES if (self.path / name).is_file()]
-        ours += [path.parent for path in self.path.glob("hang-[0-9]*/report.json")]
-        # Folders of these common names are ours only if they hold what we would have put there.
-        signs = [f"{TRACES}/ranks", f"{TRACES}/merged.json"] if ours else []
-        signs.append(f"{RUNS}/off-1/output.log")
-        ours += {self.path / Path(sign).parts[0] for sign in signs if (self.path / sign).exists()}
         try:
-            shelf = _fresh_folder(self.path / "earlier" / "run") if ours else self.path
-            for path in ours:
-                path.rename(shelf / path.name)
+            with locked(self.path):  # The nodes of a job start together.
+                ours = self._earlier_files()
+                shelf = _fresh_folder(self.path / "earlier" / "run") if ours else self.path
+                for path in ours:
+                    path.rename(shelf / path.name)
         except OSError as error:
             raise HangscopeError(
                 f"Cannot move the earlier report in {self.path}: {error}."
             ) from None
 
+    def _earlier_files(self) -> list[Path]:
+        ours = [self.path / name for name in REPORT_FILES if (self.path / name).is_file()]
+        ours += [path.parent for path in self.path.glob("hang-[0-9]*/report.json")]
+        # Folders of these common names are ours only if they hold what we would have put there.
+        signs = [f"{TRACES}/ranks", f"{TRACES}/merged.json"] if ours else []
+        signs += [f"{RUNS}/off-1/output.log", f"{NODES}/*/evidence.json.gz"]
+        return ours + list({self.path / Path(s).parts[0] for s in signs if any(self.path.glob(s))})
+
     def save(self, files: Mapping[str, Content], also_in: str = "") -> Path:
         """Replace what this run saved before, but for the copy `also_in` a folder of its own.
         Returns the folder that will keep these files."""
-        self._make()
+        self.claim()
         last_names = [name for name in REPORT_FILES if name in files]
         for folder in dict.fromkeys((self.path / also_in, self.path)):
             for name in [*(files.keys() - last_names), *last_names]:
@@ -67,14 +81,15 @@ class RunFolder:
 
     def make(self) -> Path:
         try:
-            self._make()
+            return self.claim()
         except OSError as error:
             raise HangscopeError(f"Cannot make {self.path}: {error.strerror}. Use --out.") from None
-        return self.path
 
-    def _make(self) -> None:
+    def claim(self) -> Path:
+        """The default folder gets its name when it is first needed."""
         if not self.is_chosen and not self._is_made:
             self.path, self._is_made = _fresh_folder(self.path), True
+        return self.path
 
     def next_hang(self) -> str:
         """A folder of its own for the report of a hang that the job may outlive."""
@@ -91,6 +106,24 @@ class RunFolder:
         return self.is_chosen or self._is_made
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """By mkdir, which is atomic on every shared file system. A lock whose holder has died is
+    taken over after a while."""
+    lock, deadline = folder / ".hangscope-lock", time.monotonic() + _LOCK_WITHIN_S
+    while time.monotonic() < deadline:
+        try:
+            lock.mkdir(parents=True)
+            break
+        except FileExistsError:
+            time.sleep(0.02)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock.rmdir()
+
+
 def check_writable(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(0, "it is a file, not a folder")
@@ -101,7 +134,7 @@ def check_writable(folder: Path) -> None:
 def write_whole(path: Path, content: Content) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not tempfile: reports follow the umask, so that CI can upload them.
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
+    unfinished = path.with_name(f".{path.name}.{os.urandom(4).hex()}.part")
     try:
         if isinstance(content, Path):
             shutil.copyfile(content, unfinished)

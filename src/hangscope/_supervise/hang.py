@@ -16,10 +16,11 @@ _RESCUE_WITHIN_S = 3.0
 _PLAIN_KINDS = ("collective-mismatch", "wait-cycle", "rank-exited")
 
 
-def with_native_frames(look: Look) -> Look:
+def with_native_frames(look: Look, observer: Observer) -> Look:
     findings = [finding for finding in look.diagnosis.findings if finding.kind not in _PLAIN_KINDS]
-    pids = {culprit.pid for finding in findings for culprit in finding.culprits if culprit.pid}
-    return look.deepened(closer_look.add_native_frames(look.evidence, pids)) if pids else look
+    blamed = {(culprit.host, culprit.pid) for finding in findings for culprit in finding.culprits}
+    chosen = [p for p in observer.local(look.evidence) if (p.host, p.pid) in blamed]
+    return look.deepened(closer_look.add_native_frames(look.evidence, chosen)) if chosen else look
 
 
 def save_hang(
@@ -36,17 +37,18 @@ def save_hang(
     probes = observer.probes
 
     def save(look: Look) -> Result:
-        return reporter.save(
-            Result.of(look, outcome, exit_status), collect_traces(probes.folder), also_in
-        )
+        result = Result.of(look, outcome, exit_status)
+        return reporter.save(result, collect_traces(probes.folder), also_in)
 
-    if not is_doomed:
-        return save(look)
-    look = with_native_frames(look)
+    look = with_native_frames(look, observer) if is_doomed else look
     result = save(look)
-    profiled = [pid for pid, status in probes.live.items() if status.profiler and pid not in spared]
-    probes.collect(probes.ask(profiled, slot.RESCUE), _RESCUE_WITHIN_S)
-    evidence = closer_look.add_signalled_stacks(
-        look.evidence, probes.folder, observer.frames, spared
-    )
-    return save(look.deepened(evidence)) if profiled or evidence != look.evidence else result
+    if is_doomed:
+        profiled = [pid for pid, own in probes.live.items() if own.profiler and pid not in spared]
+        probes.collect(probes.ask(profiled, slot.RESCUE), _RESCUE_WITHIN_S)
+        chosen = [process for process in observer.local(look.evidence) if process.pid not in spared]
+        evidence = closer_look.add_signalled_stacks(look.evidence, chosen, observer)
+        look, was = look.deepened(evidence), look
+        result = save(look) if profiled or look is not was else result
+    if outcome != "interrupted" and (whole := reporter.nodes.pronounce(look, result.report)):
+        result = save(look.deepened(whole))
+    return result

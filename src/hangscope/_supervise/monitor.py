@@ -1,16 +1,19 @@
 """Follows a job's progress, looks at its stalls, and says when one is a hang."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
+from hangscope._model.evidence import Evidence, Section
 from hangscope._model.options import Options
 from hangscope._observe.activity import SHORTEST_INTERVAL_S, Activity
 from hangscope._observe.observer import LOOK_WITHIN_S, Observer
 from hangscope._supervise import policy
 from hangscope._supervise.look import Look
+from hangscope._supervise.nodes import Nodes
 from hangscope._supervise.policy import FIRST_LOOK_S, Limits
 
 TICK_S = 0.25
@@ -18,9 +21,10 @@ TICK_S = 0.25
 _SUSPENDED_S = 3.0
 # From this age on, a stall is worth py-spy; and worth telling of, should the job die in it.
 _THOROUGH_FROM_S = 6.0
-_NOTABLE_S = 2.9
+NOTABLE_S = 2.9
 # A job that dies of a stall may stir once more as it handles the error.
 _LAST_GASP_S = 1.0
+_LATEST_FIRST_INQUIRY_S = 60.0
 
 
 @dataclass
@@ -32,6 +36,8 @@ class _Stall:
     due_s: float = 0.0
     is_noticed: bool = False
     is_reported: bool = False
+    # The innermost open sections, on all nodes, at the last look.
+    sections: Sequence[Section] = ()
 
     def __post_init__(self) -> None:
         self.activity = Activity(self.since)
@@ -47,6 +53,8 @@ class Monitor:
     ) -> None:
         self.observer = observer
         self.options = options
+        self.nodes = Nodes()
+        self.on_evidence: Callable[[Evidence], None] = lambda _: None
         self._on_slow = on_slow
         self._on_moving = on_moving
         self._stepped_at = time.monotonic()
@@ -93,22 +101,30 @@ class Monitor:
             self.observer.sample(stall.activity)
         if not sampled_at or time.monotonic() - sampled_at < SHORTEST_INTERVAL_S:
             return None
+        if self.nodes.is_following:
+            stall.due_s, stall.routine_s = 0.0, FIRST_LOOK_S  # For when it comes to lead.
+            return None
         is_due = age_s >= max(stall.due_s, limits.first_s)
-        if not is_due and age_s < stall.routine_s:
+        # A job whose steps take ten seconds is not asked for all its nodes' evidence at each step.
+        usual_s = min(2 * self._longest_pause_s, _LATEST_FIRST_INQUIRY_S) * self.nodes.is_spread
+        if not is_due and age_s < max(stall.routine_s, usual_s):
             return None
         stall.routine_s = 2 * age_s
-        # A job whose steps take ten seconds does not get py-spy at every step.
+        # Nor does it get py-spy.
         thorough = is_due or age_s >= max(_THOROUGH_FROM_S, 2 * self._longest_pause_s)
         has_ranks = any(status.rank is not None for status in self.observer.probes.live.values())
-        return self._examine(limits, thorough) if is_due or has_ranks else None
+        return self._examine(thorough) if is_due or has_ranks else None
 
-    def _examine(self, limits: Limits, thorough: bool) -> Look | None:
+    def _examine(self, thorough: bool) -> Look | None:
         """A hang takes two looks that agree, with no progress in between."""
         stall = self._stall
         for is_second in (False, True):
             look = self._look(thorough or is_second)
-            if look is None:
+            if look is None or self.nodes.is_following:
                 return None
+            beats = (process.heartbeat for process in look.evidence.processes)
+            stall.sections = [beat.sections[-1] for beat in beats if beat and beat.sections]
+            limits = self._limits()
             verdict = policy.judge(look.diagnosis, look.evidence, limits)
             stall.due_s = policy.next_due_s(look.diagnosis, look.evidence.stall_s, limits)
             if verdict == "notice" and not stall.is_noticed:
@@ -122,7 +138,7 @@ class Monitor:
     def _look(self, thorough: bool) -> Look | None:
         """None if the job has moved meanwhile."""
         began = time.monotonic()
-        look = Look.at(self.observer.look(self._stall.activity, thorough))
+        look = self._look_everywhere(thorough, LOOK_WITHIN_S)
         if time.monotonic() - began > LOOK_WITHIN_S + 10 * _SUSPENDED_S:
             self.restart_clock()
             return None
@@ -130,15 +146,27 @@ class Monitor:
             return None
         # Once ranks begin to die, the stall that killed them says more than what is left.
         is_whole = self._kept is None or look.live_ranks >= self._kept.live_ranks
-        if look.evidence.stall_s >= _NOTABLE_S and (is_whole or self._kept_until):
+        if look.evidence.stall_s >= NOTABLE_S and (is_whole or self._kept_until):
             self._kept, self._kept_until = look, 0.0
         return look
+
+    def _look_everywhere(self, thorough: bool, within_s: float) -> Look:
+        here = partial(self._look_here, thorough, within_s)
+        look = Look.at(self.nodes.look(here, thorough, within_s))
+        self.nodes.note(look)
+        return look
+
+    def _look_here(self, thorough: bool, within_s: float) -> Evidence:
+        evidence = self.observer.look(self._stall.activity, thorough, within_s)
+        self.on_evidence(evidence)
+        return evidence
 
     def _has_moved(self, also_at: float = 0.0) -> bool:
         probes, stall = self.observer.probes, self._stall
         probes.poll(tidy=True)
         # The recorder's times are finer than the probe's, and may lie just after the same event.
         moved_at = max(probes.progress_at, also_at if also_at > stall.since + TICK_S else 0.0)
+        moved_at = max(moved_at, self.nodes.moved_at)
         if moved_at <= stall.since:
             return False
         if stall.is_noticed or stall.is_reported:
@@ -153,7 +181,12 @@ class Monitor:
 
     def _limits(self) -> Limits:
         statuses = self.observer.probes.live.values()
-        return Limits.of(self.options, [s.sections[-1] for s in statuses if s.sections])
+        sections = [status.sections[-1] for status in statuses if status.sections]
+        return Limits.of(self.options, [*sections, *self._stall.sections])
+
+    @property
+    def moved_at(self) -> float:
+        return self._stall.since
 
     @property
     def stall_s(self) -> float:
@@ -166,10 +199,19 @@ class Monitor:
 
     def look_now(self, within_s: float = LOOK_WITHIN_S) -> Look:
         """A thorough look, whether or not the job is stalled."""
+        self._sample_twice()
+        look = self._look_everywhere(True, within_s)
+        return Look.at(replace(look.evidence, stall_s=0.0)) if self._has_moved() else look
+
+    def look_here(self, thorough: bool, within_s: float) -> Evidence:
+        """This node's part of a look that another node takes."""
+        self._sample_twice()
+        evidence = self._look_here(thorough, within_s)
+        return replace(evidence, stall_s=0.0) if self._has_moved() else evidence
+
+    def _sample_twice(self) -> None:
         self._has_moved()
         activity = self._stall.activity
         if activity.sampled_at is None or self._stall.is_reported:
             self.observer.sample(activity)
             time.sleep(SHORTEST_INTERVAL_S + 0.05)
-        evidence = self.observer.look(activity, thorough=True, within_s=within_s)
-        return Look.at(replace(evidence, stall_s=0.0) if self._has_moved() else evidence)

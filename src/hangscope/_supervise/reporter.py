@@ -17,8 +17,10 @@ from hangscope._render.junit import junit_xml
 from hangscope._supervise import ci, console
 from hangscope._supervise.folder import TRACES, RunFolder
 from hangscope._supervise.look import Look
+from hangscope._supervise.nodes import Nodes
 from hangscope._supervise.policy import Limits
 from hangscope._supervise.result import Result, shortened
+from hangscope._supervise.shared_folder import SharedFolder
 
 _NOTIFY_WITHIN_S = 30.0
 
@@ -28,6 +30,8 @@ class Reporter:
         """`name` is the job's, for JUnit."""
         self.junit = ci.check_junit(options.junit) if options.junit else None
         self.folder = RunFolder(options.out, working_folder)
+        self.nodes = Nodes()
+        self._shared: SharedFolder | None = None
         self._notify = options.notify
         self._name = name
         self._began = time.monotonic()
@@ -36,6 +40,17 @@ class Reporter:
     def adopt(self, options: Options) -> None:
         """Take on what a watch inside the run asks for."""
         self.junit, self._notify = options.junit, options.notify
+
+    def share(self, nodes: Nodes, node_name: str) -> None:
+        self.nodes = nodes
+        self._shared = SharedFolder(self.folder, node_name, lambda: nodes.leads)
+
+    @property
+    def _sharing(self) -> SharedFolder | None:
+        return self._shared if self.nodes.is_spread else None
+
+    def next_hang(self) -> str:
+        return (self._sharing or self.folder).next_hang()
 
     def save(
         self, result: Result, traces: Mapping[str, Path] | None = None, also_in: str = ""
@@ -64,13 +79,15 @@ class Reporter:
         self, result: Result, traces: Mapping[str, Path] | None, also_in: str
     ) -> Result:
         files = result.essential_files()
-        everything = files | result.further_files(traces or {})
+        everything = files | result.further_files(
+            traces or {}, self._sharing.traces() if self._sharing else {}
+        )
         # On a full disk the report matters more than the traces, and any folder more than none.
         for attempt, content in enumerate((everything, files, files)):
             try:
                 if attempt == 2:
                     self.folder.move_to_temporary()
-                return replace(result, folder=self.folder.save(content, also_in))
+                return replace(result, folder=(self._sharing or self.folder).save(content, also_in))
             except OSError as error:
                 if attempt or traces:
                     what = "report" if attempt else "traces"
@@ -80,6 +97,11 @@ class Reporter:
         return result
 
     def show(self, result: Result) -> None:
+        if result.is_given:  # A launcher may gather the output of a thousand nodes.
+            summary = [finding.summary for finding in result.report.findings[:1]]
+            where = [f"Report: {shortened(result.path)}"] if result.path else []
+            console.note(" ".join([f"{text.headline(result.report)}.", *summary, *where]))
+            return
         console.say("\n" + result.for_terminal(console.width(sys.stderr)))
         ci.tell_github(result.report, result.plain)
 
@@ -95,7 +117,7 @@ class Reporter:
 
     def notify(self, result: Result) -> None:
         """The report's words reach the command in its environment, never as part of it."""
-        if not self._notify:
+        if not self._notify or result.is_given:
             return
         findings = result.report.findings
         environment = os.environ | {

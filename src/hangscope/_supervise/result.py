@@ -28,6 +28,8 @@ class Result:
     diagnosis: Diagnosis | None = None
     # Where it was saved.
     folder: Path | None = None
+    # Another node has reached it.
+    is_given: bool = False
 
     @classmethod
     def of(cls, look: Look | None, outcome: Outcome, exit_status: int | None) -> "Result":
@@ -45,11 +47,17 @@ class Result:
             findings=diagnosis.findings if blames else (),
             comparison=evidence.comparison,
         )
-        return cls(report, replace(evidence, outcome=outcome, exit_status=exit_status), diagnosis)
+        evidence = replace(evidence, outcome=outcome, exit_status=exit_status)
+        return cls(report, evidence, diagnosis, is_given=look.is_given)
 
     def with_status(self, status: int) -> "Result":
         evidence = replace(self.evidence, exit_status=status) if self.evidence else None
-        return Result(replace(self.report, exit_status=status), evidence, self.diagnosis)
+        return Result(
+            replace(self.report, exit_status=status),
+            evidence,
+            self.diagnosis,
+            is_given=self.is_given,
+        )
 
     @property
     def path(self) -> Path | None:
@@ -74,13 +82,17 @@ class Result:
             files["evidence.json.gz"] = storage.encode_evidence(self.evidence)
         return files
 
-    def further_files(self, traces: Mapping[str, Path]) -> dict[str, Content]:
-        """A fault in these must not cost the report."""
+    def further_files(
+        self, traces: Mapping[str, Path], others: Mapping[str, Path]
+    ) -> dict[str, Content]:
+        """`others` are the traces that other nodes have saved. A fault here costs no report."""
         from hangscope._render import html, perfetto
 
         files: dict[str, Content] = {f"{TRACES}/{name}": path for name, path in traces.items()}
         try:
-            read = read_traces(traces, first=perfetto.ranks_to_show(self.evidence, self.report))
+            read = read_traces(
+                {**others, **traces}, first=perfetto.ranks_to_show(self.evidence, self.report)
+            )
             if merged := perfetto.merged_trace(self.evidence, self.report, read):
                 files[f"{TRACES}/merged.json"] = merged
             is_drawn = self.diagnosis and self.report.findings

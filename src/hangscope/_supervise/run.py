@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ from hangscope._observe.probes import Probes
 from hangscope._observe.traces import collect_traces
 from hangscope._render.text import headline
 from hangscope._supervise import console
+from hangscope._supervise.cluster.joining import Joining
 from hangscope._supervise.command import Command, check_command
 from hangscope._supervise.ending import end_processes
 from hangscope._supervise.hang import save_hang
@@ -29,12 +31,15 @@ from hangscope._supervise.signals import ENDING, Signals
 from hangscope._supervise.watchers import Watchers
 from hangscope._supervise.workspace import Workspace
 
+T = TypeVar("T")
+
 # A CI runner that cancels a step allows it about 10 s.
 _HURRIED_LOOK_WITHIN_S = 3.0
 # Ctrl-C in a shorter pause is just Ctrl-C.
 _CANCELLED_STALL_S = 2.0
 # A job that dies of a HangError makes a little progress on its way out.
 _UNWINDING_S = 1.0
+_SHORTEST_TICK_S = 0.02
 
 
 class Ended(Struct, frozen=True):
@@ -50,6 +55,8 @@ def run(arguments: Sequence[str], options: Options) -> Ended:
     with ExitStack() as cleanup:
         signals = Signals()
         cleanup.callback(signals.close)
+        joining = Joining(options, reporter.folder)
+        cleanup.callback(joining.close)
         workspace = Workspace.create()
         cleanup.callback(workspace.remove)
         environment = os.environ | workspace.inject(options, os.environ, os.getpid())
@@ -57,21 +64,29 @@ def run(arguments: Sequence[str], options: Options) -> Ended:
         cleanup.callback(reporter.close)
         job = Command(arguments, environment)
         probes = Probes(workspace.folder)
-        status = _Supervisor(job, options, signals, reporter, probes).watch()
+        status = _Supervisor(job, options, signals, reporter, probes, joining).watch()
         return Ended(status, probes.has_seen_profiler, probes.step_s())
 
 
 class _Supervisor:
     def __init__(
-        self, job: Command, options: Options, signals: Signals, reporter: Reporter, probes: Probes
+        self,
+        job: Command,
+        options: Options,
+        signals: Signals,
+        reporter: Reporter,
+        probes: Probes,
+        joining: Joining,
     ) -> None:
         self._job = job
         self._options = options
         self._signals = signals
         self._reporter = reporter
         self._probes = probes
+        self._joining = joining
         self._observer = Observer(self._pids, lambda: [job.pid], probes)
         self._monitor = Monitor(self._observer, options, reporter.slow, reporter.moving)
+        self._monitor.on_evidence = lambda evidence: joining.seat.note_processes(evidence.processes)
         self._watchers = Watchers(probes, options, reporter)
         self._deadline = time.monotonic() + (options.deadline_s or float("inf"))
         # A hang from which the job was left to recover; progress after this time shows it has.
@@ -84,7 +99,9 @@ class _Supervisor:
 
     def watch(self) -> int:
         while (status := self._job.exit_status()) is None:
-            self._signals.wait(max(0.0, min(TICK_S, self._deadline - time.monotonic())))
+            self._signals.wait(
+                max(_SHORTEST_TICK_S, min(TICK_S, self._deadline - time.monotonic()))
+            )
             self._reporter.poll_notifiers()
             self._job.reap_orphans(self._own_pids())
             self._relay_signals()
@@ -97,31 +114,40 @@ class _Supervisor:
 
     def _step(self) -> bool:
         """True when it has ended the job."""
-        if time.monotonic() >= self._deadline:
-            self._end_job(self._look_now(), "deadline")
-            return True
+        self._joining.seat.note_statuses(self._probes.live.values())
+        if self._joining.join_if_spread():
+            self._monitor.nodes = self._joining.nodes
+            self._reporter.share(self._joining.nodes, self._joining.seat.name)
+        nodes = self._monitor.nodes
         self._watchers.poll()
         self._monitor.options = self._watchers.options
         self._observer.main_threads = self._watchers.watched_threads
+        if verdict := self._guarded(lambda: nodes.step(self._monitor)):
+            return self._act_on(*verdict)
+        if nodes.has_plea or (time.monotonic() >= self._deadline and not nodes.defers_deadline()):
+            self._end_job(self._look_now(), "deadline")
+            return True
         if self._watchers.take_overdue() and (look := self._look_now()):
             return self._raise_in_watches(look, "deadline")
         hang = self._find_hang()
-        if hang is None:
-            return False
-        ranks = [p.pid for p in hang.evidence.processes if p.role == "rank" and p.pid]
-        if self._watchers.innermost:
-            return self._raise_in_watches(hang, "hang")
-        if self._options.on_hang == "report":
-            self._announce(self._keep_hang(hang, is_doomed=False))
-        elif self._options.on_hang == "restart" and ranks:
-            self._end_ranks(hang, ranks)
+        return hang is not None and self._act_on(hang, "hang")
+
+    def _act_on(self, look: Look, outcome: Outcome) -> bool:
+        """True when it has ended the job."""
+        on_hang = self._options.on_hang if outcome == "hang" else "kill"
+        if self._watchers.innermost and outcome == "hang":
+            return self._raise_in_watches(look, outcome)
+        if on_hang == "report":
+            self._announce(self._keep_hang(look, is_doomed=False))
+        elif on_hang == "restart" and (look.live_ranks or look.is_given):
+            self._end_ranks(look)
         else:
-            self._end_job(hang, "hang")
+            self._end_job(look, outcome)
             return True
         return False
 
     def _own_pids(self) -> set[int]:
-        return {self._signals.witness_pid, *self._reporter.own_pids}
+        return {self._signals.witness_pid, *self._reporter.own_pids, *self._joining.own_pids}
 
     def _pids(self) -> list[int]:
         """Ranks register themselves, because a launcher may start them outside our tree."""
@@ -132,28 +158,24 @@ class _Supervisor:
     def _find_hang(self) -> Look | None:
         if self._signals.was_suspended():
             self._monitor.restart_clock()
-        try:
-            hang = self._monitor.step()
-        except Exception as error:
-            self._note_fault(error)
-            return None
+        hang = self._guarded(self._monitor.step)
         if hang and self._signals.was_suspended():
             self._monitor.forget()
             return None
         return hang
 
     def _look_now(self) -> Look | None:
-        try:
-            return self._monitor.look_now(_HURRIED_LOOK_WITHIN_S)
-        except Exception as error:
-            self._note_fault(error)
-            return None
+        return self._guarded(lambda: self._monitor.look_now(_HURRIED_LOOK_WITHIN_S))
 
-    def _note_fault(self, error: Exception) -> None:
+    def _guarded(self, action: Callable[[], T]) -> T | None:
         """A fault of ours must not reach the job."""
-        if not self._has_failed:
-            console.note_bug(error)
-        self._has_failed = True
+        try:
+            return action()
+        except Exception as error:
+            if not self._has_failed:
+                console.note_bug(error)
+            self._has_failed = True
+            return None
 
     def _relay_signals(self) -> None:
         for number, group_got_it in self._signals.take().items():
@@ -165,7 +187,11 @@ class _Supervisor:
     def _save_interrupted_stall(self, job_is_dying: bool) -> None:
         """KILL may follow soon, so the evidence is saved before the signal is passed on."""
         look = self._stall_before_signal
-        if not job_is_dying and self._monitor.stall_s >= _CANCELLED_STALL_S:
+        # A cluster's launcher signals all nodes at once, and those would not answer.
+        if (
+            not (job_is_dying or self._monitor.nodes.is_spread)
+            and self._monitor.stall_s >= _CANCELLED_STALL_S
+        ):
             look = self._look_now() or look
         if look and look.diagnosis.is_stalled:
             self._interrupted_stall = look
@@ -174,7 +200,7 @@ class _Supervisor:
             )
 
     def _keep_hang(self, hang: Look, is_doomed: bool) -> Result:
-        folder = self._reporter.folder.next_hang()
+        folder = self._reporter.next_hang()
         return save_hang(hang, self._observer, self._reporter, "hang", None, is_doomed, folder)
 
     def _announce(self, result: Result) -> None:
@@ -194,7 +220,8 @@ class _Supervisor:
         self._conclude(HANG_STATUS)
         return True
 
-    def _end_ranks(self, hang: Look, ranks: list[int]) -> None:
+    def _end_ranks(self, hang: Look) -> None:
+        ranks = [p.pid for p in self._observer.local(hang.evidence) if p.role == "rank" and p.pid]
         result = self._keep_hang(hang, is_doomed=True)
         console.note(f"{headline(result.report)}; ending the ranks, for their launcher to restart")
         end_processes(ranks, self._options.kill_after_s)
@@ -207,7 +234,8 @@ class _Supervisor:
             result = self._reporter.save(Result.of(None, outcome, HANG_STATUS))
         else:
             result = save_hang(look, self._observer, self._reporter, outcome, HANG_STATUS, True)
-        console.note(f"{headline(result.report)}; ending the job")
+        if not result.is_given:
+            console.note(f"{headline(result.report)}; ending the job")
         self._end_all()
         # Last, so that the launcher's own complaints do not bury it.
         self._announce(result)
@@ -232,6 +260,15 @@ class _Supervisor:
             console.say("\n" + hang.for_terminal())
             return HANG_STATUS
         outcome, look = self._how_it_ended(status)
+        nodes = self._monitor.nodes
+        if outcome == "failed":
+            look = self._guarded(lambda: nodes.after_failure(look, self._monitor.stall_s))
+        # The ranks here may have died of another node's being ended, before we heard of it.
+        if status and (verdict := nodes.take_verdict()):
+            self._end_job(*verdict)
+            return HANG_STATUS
+        if traces and nodes.leads:  # To merge theirs too.
+            nodes.await_farewells()
         result = self._reporter.conclude(Result.of(look, outcome, status), traces)
         if look and outcome == "failed":
             self._announce(result)

@@ -19,6 +19,7 @@ from hangscope._model.watches import Alarm, Mailbox, WatchRecord
 from hangscope._observe import closer_look, procfs, tree
 from hangscope._observe.observer import Observer
 from hangscope._observe.probes import Probes
+from hangscope._observe.traces import collect_traces
 from hangscope._probe import slot
 from hangscope._render.text import headline
 from hangscope._supervise import ci, console
@@ -112,7 +113,7 @@ class Watchers:
         reporter = self._reporter_for(options, first)
         goes_on = options.on_hang == "report" and outcome == "hang"
         # Under `run` the job may catch the error, and its final report then replaces this one.
-        also_in = reporter.folder.next_hang() if goes_on or reporter is self._reporter else ""
+        also_in = reporter.next_hang() if goes_on or reporter is self._reporter else ""
         watching = {block.pid for block in blocks}
         result = save_hang(look, observer, reporter, outcome, None, not goes_on, also_in, watching)
         if goes_on or not first.test:
@@ -148,6 +149,7 @@ class Watchers:
         except HangscopeError as error:
             console.note(str(error))
             reporter = Reporter(replace(options, out=None, junit=None), name, record.folder)
+        reporter.nodes = self._reporter.nodes if self._reporter else reporter.nodes
         return reporter
 
     def _started_by(self, blocks: list[Block], job_pids: list[int]) -> list[int]:
@@ -208,16 +210,9 @@ class Watchers:
         elif test and result.folder:
             reporter.junit = str(result.folder / "junit.xml")
         evidence = result.evidence or look.evidence
-        evidence = closer_look.add_signalled_stacks(evidence, self._probes.folder, observer.frames)
-        result = save_hang(
-            Look.at(evidence),
-            observer,
-            reporter,
-            result.report.outcome,
-            HANG_STATUS,
-            False,
-            also_in,
-        )
+        evidence = closer_look.add_signalled_stacks(evidence, observer.local(evidence), observer)
+        result = Result.of(look.deepened(evidence), result.report.outcome, HANG_STATUS)
+        result = reporter.save(result, collect_traces(self._probes.folder), also_in)
         if test:
             console.note(f"{test.name} hangs")
             console.say(result.for_terminal())

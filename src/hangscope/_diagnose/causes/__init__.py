@@ -16,6 +16,7 @@ from hangscope._diagnose.causes import (
     interpreter_exit,
     io,
     lock,
+    node_lost,
     out_of_sight,
     profiler_export,
     queues,
@@ -33,6 +34,7 @@ from hangscope._diagnose.wait import Setting, Wait
 # The first that recognises a thread has it. A cause comes before those that its symptoms would
 # also fit: a DataLoader's wait is a queue's, and a queue's is a pipe's.
 _WAITS = (
+    node_lost.recognise,
     gone.recognise,
     stopped.recognise,
     stdin.recognise,

@@ -28,6 +28,8 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
         waited_at += _transfers(node, meetings, in_call)
     # Data that is moving is work, though every rank is blocked meanwhile.
     flowing_s = least(node.process.peer_idle_s, node.process.native_idle_s)
+    if job.hosts > 1:  # A connection to a rank on another node looks like any other.
+        flowing_s = least(flowing_s, node.process.network_idle_s)
     if waited_at:
         timed = (top and top.has_timeout) or any(map(has_short_timeout, operations))
         underway = any(not meeting.needs for meeting in waited_at)

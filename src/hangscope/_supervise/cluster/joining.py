@@ -1,0 +1,75 @@
+"""Whether this supervisor is one of several, and where they meet."""
+
+import importlib.util
+import os
+import re
+import sys
+from typing import TYPE_CHECKING
+
+from hangscope._model.errors import HangscopeError
+from hangscope._model.options import Options
+from hangscope._supervise.cluster.seat import Seat
+from hangscope._supervise.folder import NODES, RunFolder
+from hangscope._supervise.nodes import Nodes
+
+if TYPE_CHECKING:
+    from hangscope._supervise.cluster.boards import FolderBoard, StoreBoard
+
+
+class Joining:
+    """Most jobs have one node, and pay nothing for this: not a thread, a file or an import."""
+
+    def __init__(self, options: Options, folder: RunFolder) -> None:
+        self.seat = Seat()
+        self.nodes = Nodes()
+        self._folder = folder
+        self._has_joined = False
+        self._store: StoreBoard | None = None
+        self._board: FolderBoard | None = None
+        if options.store:
+            from hangscope._supervise.cluster import boards
+
+            # At once, since torch takes seconds to import.
+            self._store = boards.StoreBoard(*_parse_store(options.store), _token())
+
+    @property
+    def own_pids(self) -> set[int]:
+        return {self._store.helper.pid} if self._store else set()
+
+    def join_if_spread(self) -> bool:
+        """True at the moment that it joins."""
+        if self._has_joined or not self.seat.is_partial:
+            return False
+        if not (self._store or self._folder.is_chosen):
+            return False
+        from hangscope._supervise.cluster import boards
+        from hangscope._supervise.cluster.member import Member
+
+        self._board = boards.FolderBoard(self._folder.path / f".{NODES}" / self.seat.job)
+        self.nodes, self._has_joined = Member(self._store or self._board, self.seat), True
+        return True
+
+    def close(self) -> None:
+        self.nodes.leave()
+        if self._store:
+            self._store.close()
+        elif self._board and not self.seat.is_partial:  # Its ranks were only slow to start.
+            self._board.remove()
+
+
+def _parse_store(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"\[([0-9a-fA-F:.]+)\]:([0-9]{1,5})|(\w[\w.-]*):([0-9]{1,5})", text)
+    if not match or not 0 < int(match[2] or match[4]) < 1 << 16:
+        raise HangscopeError(f"--store {text} is not HOST:PORT, such as node1:29600.")
+    if importlib.util.find_spec("torch") is None:
+        raise HangscopeError(
+            f"--store needs torch, which is not installed for {sys.executable}. Install it, or "
+            "give the nodes one --out folder instead."
+        )
+    return match[1] or match[3], int(match[2] or match[4])
+
+
+def _token() -> bytes:
+    if token := os.environb.get(b"HANGSCOPE_TOKEN"):
+        return token
+    raise HangscopeError("--store needs HANGSCOPE_TOKEN: a secret that all of the nodes share.")

@@ -1,0 +1,75 @@
+"""Talks to the TCPStore for one supervisor, over stdin and stdout: store_helper HOST PORT.
+
+The first helper on HOST that gets the port serves the store.
+"""
+
+import importlib
+import os
+import pickle
+import socket
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+_ANSWER_WITHIN = timedelta(seconds=5)
+
+
+class _Store:
+    def __init__(self, host: str, port: int) -> None:
+        self._address = host, port
+        self._listener = _listen(host, port)
+        self._open = importlib.import_module("torch.distributed").TCPStore
+        self._store: Any = None
+        if self._listener is not None:
+            self._store = self._open(
+                host,
+                port,
+                is_master=True,
+                timeout=_ANSWER_WITHIN,
+                wait_for_workers=False,
+                master_listen_fd=self._listener,
+            )
+
+    def answer(self, method: str, *arguments: Any) -> object:
+        if method == "connect":
+            if self._listener is None:
+                self._store = None
+                # torch would retry with pauses that grow.
+                socket.create_connection(self._address, _ANSWER_WITHIN.seconds).close()
+                self._store = self._open(*self._address, timeout=_ANSWER_WITHIN)
+            return self._listener is not None
+        if method == "get" and not self._store.check(list(arguments)):  # `get` would wait for it.
+            return None
+        return getattr(self._store, method)(*arguments)
+
+
+def _listen(host: str, port: int) -> int | None:
+    """None if HOST is another machine, or has a store already."""
+    with suppress(OSError):
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address[:2], family=family, backlog=4096)
+        # Debian gives a machine's own name a loopback address, which no other node can reach.
+        if str(address[0]).startswith("127.") and host not in ("localhost", address[0]):
+            listener.close()
+            listener = socket.create_server(("", port), backlog=4096)
+        return listener.detach()
+    return None
+
+
+def _serve(store: _Store) -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            request = pickle.load(sys.stdin.buffer)
+            try:
+                answer = store.answer(*request)
+            except Exception as error:
+                answer = OSError(str(error).partition("\n")[0])
+            answers.write(pickle.dumps(answer))
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve(_Store(sys.argv[1], int(sys.argv[2])))

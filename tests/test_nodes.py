@@ -1,0 +1,133 @@
+"""One verdict from several supervisors."""
+
+import json
+import socket
+
+import pytest
+from harness import HANGSCOPE, JOBS, PYTHON, blamed_source, free_port, wait_for
+from hosts import TOKEN, Loopback
+
+from hangscope._supervise.cluster.boards import StoreBoard
+
+
+@pytest.mark.parametrize(
+    ("exchange", "scenario", "kind"),
+    [("folder", "mismatch", "collective-mismatch"), ("store", "sleeps", "blocked")],
+)
+def test_a_culprit_on_the_second_node(bench, exchange, scenario, kind):
+    nodes = Loopback(bench, 2)
+    for node in range(2):
+        command = nodes.torchrun(node, 2, JOBS / "steps.py", scenario)
+        nodes.start(
+            node, exchange, *command, options="--timeout=8 --profile --notify=echo${IFS}paged"
+        )
+    assert [run.status for run in nodes.runs.values()] == [124, 124]
+    for node in range(2):
+        [finding] = nodes.report(node, exchange)["findings"]
+        [culprit] = finding["culprits"]
+        assert (finding["kind"], culprit["rank"], finding["waiting"]) == (kind, 3, [0, 1, 2])
+        assert blamed_source(culprit).endswith(f"blamed for {scenario}")
+    said = "".join(run.stderr for run in nodes.runs.values())
+    assert (said.count("Fix: "), said.count("paged")) == (1, 1)
+    assert len(list(bench.folder.glob("out*/nodes/*/evidence.json.gz"))) == 2
+    if exchange == "folder":
+        events = json.loads((bench.folder / "out/traces/merged.json").read_text())["traceEvents"]
+        assert len({event["pid"] for event in events if event.get("cat") == "cpu_op"}) == 4
+
+
+def test_a_root_that_works_on_another_node_is_left_alone(bench):
+    runs = Loopback(bench, 3).start_all("folder", "computes", 15, options="--timeout=4")
+    wait_for(lambda: any("but work goes on" in run.said for run in runs))
+    (bench.folder / "computed").touch()
+    for run in runs:
+        run.assert_healthy()
+
+
+def test_a_failure_is_not_covered_by_a_node_that_finishes(bench):
+    nodes = Loopback(bench, 2)
+    command = [PYTHON, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:]); sys.exit(3)"]
+    rank = f"RANK=0 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT={nodes.port}"
+    first = nodes.start(
+        0, "folder", *command, "env", *rank.split(), PYTHON, JOBS / "steps.py", "healthy", 30
+    )
+    second = nodes.start(1, "folder", "healthy", 30)
+    assert (first.status, second.status) == (3, 0)
+    assert (first.report["outcome"], first.report["findings"]) == ("failed", [])
+
+
+def test_one_nodes_deadline_ends_all_with_one_report(bench):
+    nodes = Loopback(bench, 2)
+    runs = [
+        nodes.start(node, "folder", "healthy", options=f"--deadline={25 * node}")
+        for node in range(2)
+    ]
+    assert [run.status for run in runs] == [124, 124]
+    assert (runs[0].report["outcome"], runs[0].report["findings"]) == ("deadline", [])
+
+
+def test_launch_passes_torchruns_options_on(bench):
+    port = free_port()
+    options = ["-n1", "--nnodes=2", "--master_addr=127.0.0.1", f"--master-port={port}", "--out=out"]
+    runs = [
+        bench.hangscope("launch", *options, f"--node-rank={node}", JOBS / "steps.py", "healthy", 50)
+        for node in range(2)
+    ]
+    for run in runs:
+        run.assert_healthy()
+    assert sorted(p.name for p in (bench.folder / "out/traces/ranks").iterdir()) == [
+        "rank0.json",
+        "rank1.json",
+    ]
+
+
+def test_the_store_takes_only_what_was_signed_for_this_run_and_key():
+    from torch.distributed import TCPStore
+
+    def run(use):
+        port = free_port()
+        board = StoreBoard("127.0.0.1", port, TOKEN.encode())
+        try:
+            board.put("verdict", b"end the job")
+            store = TCPStore("127.0.0.1", port)
+            [key] = [key for key in store.list_keys() if key.endswith("/verdict")]
+            assert (board.is_server, board.get("verdict")) == (True, b"end the job")
+            return use(board, store, key.lstrip("/"))
+        finally:
+            board.close()
+
+    recorded = run(lambda board, store, key: store.get(key))
+
+    def tamper(board, store, key):
+        genuine = store.get(key)
+        store.set(key.replace("verdict", "plea"), genuine)
+        assert board.get("plea") is None
+        for forged in (recorded, b"end the job", genuine[:-1] + b"!", b""):
+            store.set(key, forged)
+            assert board.get("verdict") is None
+
+    run(tamper)
+
+
+@pytest.mark.parametrize(
+    ("store", "token", "complaint"),
+    [
+        ("node1", "x", "is not HOST:PORT"),
+        ("node1:99999", "x", "is not HOST:PORT"),
+        ("127.0.0.1:1", "", "HANGSCOPE_TOKEN"),
+    ],
+)
+def test_a_bad_store_is_refused_before_anything_starts(bench, store, token, complaint):
+    run = bench.start(
+        HANGSCOPE, "run", f"--store={store}", "touch", "started", env={"HANGSCOPE_TOKEN": token}
+    )
+    assert (run.status, len(run.stderr.splitlines())) == (125, 1)
+    assert complaint in run.stderr
+    assert not (bench.folder / "started").exists()
+
+
+def test_a_store_that_never_answers_harms_no_job(bench):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        nodes = Loopback(bench, 2)
+        nodes.store_port = mute.getsockname()[1]
+        runs = nodes.start_all("store", "healthy", 60, options="--timeout=4")
+        assert [run.status for run in runs] == [0, 0]
