@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[1]
 JOBS = ROOT / "tests" / "jobs"
@@ -21,7 +23,7 @@ EXAMPLES = ROOT / "examples"
 PYTHON = sys.executable
 PADDLE, MINDSPORE = (ROOT / f".venv-{name}" / "bin" for name in ("paddle", "mindspore"))
 HANGSCOPE = str(Path(PYTHON).with_name("hangscope"))
-GIVE_UP_S = 180
+GIVE_UP_S = int(os.environ.get("GIVE_UP_S", 180))
 
 # With this, and a job that makes itself undumpable, ptrace is refused even to root.
 WITHOUT_PTRACE = (
@@ -135,6 +137,14 @@ class Bench:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(textwrap.dedent(source).lstrip("\n"))
         return path
+
+    def compile(self, source, name):
+        """A shared library from C."""
+        if not shutil.which("gcc"):
+            pytest.skip("needs gcc")
+        command = ["gcc", "-shared", "-fPIC", "-o", name, self.write(source, f"{name}.c")]
+        subprocess.run(command, cwd=self.folder, check=True)
+        return self.folder / name
 
     def start(self, *command, env=None, **popen):
         """stdin stays open and silent."""

@@ -65,6 +65,8 @@ class Loopback:
 
     def wait_until_met(self, exchange):
         """Returns the node that leads."""
+        for run in self.runs.values():
+            run.wait_for_output("is stepping")
         arguments = [exchange, self.address, self.store_port, TOKEN, self.count]
         reader = self.bench.start(*self.enter(0), PYTHON, JOBS / "board_reader.py", *arguments)
         assert reader.status == 0, reader.stderr

@@ -1,5 +1,6 @@
 """Nodes that die, freeze, lose the network, come late or keep another time."""
 
+import json
 import shutil
 import signal
 import time
@@ -108,18 +109,28 @@ def test_a_late_node_is_waited_for(hosts):
     assert (first.status, second.status, first.culprit_ranks) == (124, 124, {1})
 
 
-def test_clocks_may_differ(hosts):
-    if not shutil.which("faketime"):
-        pytest.skip("needs faketime")
+def test_clocks_may_differ(hosts, bench):
+    ahead = """
+        #include <sys/syscall.h>
+        #include <time.h>
+        #include <unistd.h>
+        int clock_gettime(clockid_t clock, struct timespec *time) {
+            int status = syscall(SYS_clock_gettime, clock, time);
+            time->tv_sec += clock == CLOCK_REALTIME ? 7200 : 0;
+            return status;
+        }
+    """
     nodes = hosts(2)
     skewed = ["unshare", "--time", "--fork", "--monotonic=90000", "--boottime=90000"]
-    skewed += ["faketime", "--exclude-monotonic", "-m", "-f", "-2h"]
+    skewed += ["env", f"LD_PRELOAD={bench.compile(ahead, 'ahead.so')}"]
     first = nodes.start(0, "folder", "sleeps", options=OPTIONS)
     second = nodes.start(1, "folder", "sleeps", options=OPTIONS, prefix=skewed)
     first.assert_hang("blocked")
     assert (second.status, first.culprit_ranks) == (124, {1})
     assert blamed_source(first.finding["culprits"][0]).endswith("blamed for sleeps")
     assert "Rank 1 is on n1." in first.finding["summary"]
+    events = json.loads((bench.folder / "out/traces/merged.json").read_text())["traceEvents"]
+    assert max(event.get("ts", 0) for event in events) < 600e6
 
 
 def test_a_requeued_job_reuses_its_folder(hosts, bench):

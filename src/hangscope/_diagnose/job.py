@@ -117,9 +117,20 @@ class Job:
             self._worlds.setdefault(unit.process.world, []).append(unit)
         self.hosts = len({unit.process.host for unit in ranks})
         self._outsiders: dict[str | None, list[Node]] = {}
+        launchers = self._launchers(ranks)
         for node in self.processes:
-            if node not in self._unit_of:
+            if node not in self._unit_of and node not in launchers:
                 self._outsiders.setdefault(node.process.host, []).extend(node.threads)
+
+    def _launchers(self, ranks: list[Node]) -> set[Node]:
+        """What has started the ranks, and runs none of the user's code. No rank waits for it,
+        however busily it polls: torchrun asks its store ten times a second."""
+        parents = {node for rank in ranks for node in self.on_host_of(rank, [rank.process.parent])}
+        return {
+            node
+            for node in parents
+            if node.thread.frames and not any(thread.thread.user_frame for thread in node.threads)
+        }
 
     def rank(self, world: str, number: int) -> Node | None:
         return self._by_rank.get((world, number))

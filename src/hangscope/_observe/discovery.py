@@ -11,6 +11,8 @@ from hangscope._observe import procfs, tree
 from hangscope._observe.tree import Member
 from hangscope._probe import identity
 
+JANITOR = "hangscope-janitor"
+
 _SLOT = re.compile(r" (/.*/hangscope-[^/]+)/\d+\.slot$", re.MULTILINE)
 # A Python process of these kinds starts jobs, and is no part of them.
 _HOSTS = ("jupyter", "ipykernel", "pytest", "supervisord", "hangscope", "ray", "airflow", "celery")
@@ -59,14 +61,17 @@ def _is_supervisor(member: Member) -> bool:
 
 
 def _job_of(supervisor: Member) -> int:
-    """Of a supervisor's children, the job is the oldest that is not its signal witness."""
+    """Of a supervisor's children, the job is the oldest that is none of its helpers."""
     members = filter(None, map(Member.read, tree.descendants([supervisor.pid])[1:]))
-    children = [m for m in members if m.stat.parent == supervisor.pid and not _is_witness(m)]
+    children = [m for m in members if m.stat.parent == supervisor.pid and not _is_helper(m)]
     return min(children, key=lambda child: child.stat.started_s, default=supervisor).pid
 
 
-def _is_witness(member: Member) -> bool:
-    return member.stat.name == "cat" and len(member.command) == 1
+def _is_helper(member: Member) -> bool:
+    is_witness = member.stat.name == "cat" and len(member.command) == 1
+    return is_witness or any(
+        word == JANITOR or word.endswith(".store_helper") for word in member.command
+    )
 
 
 def _top_of(member: Member) -> int:

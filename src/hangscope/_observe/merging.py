@@ -1,17 +1,22 @@
 """The evidence of several nodes as that of one job."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from hangscope._model.evidence import Evidence, Operation, Position, Process, Transfer
-from hangscope._model.words import listing, show_ranks
 from hangscope._observe.recorder import GroupTable
 
 R = TypeVar("R", Operation, Position, Transfer)
 
 _MOST_BLIND_SPOTS = 8
+
+
+def has_a_rank_twice(parts: Iterable[Evidence]) -> bool:
+    each = ({p.rank for p in part.processes if p.role == "rank"} - {None} for part in parts)
+    return any(count > 1 for count in Counter(rank for ranks in each for rank in ranks).values())
 
 
 def merge(parts: Sequence[Evidence], fallback: Evidence) -> Evidence:
@@ -22,15 +27,7 @@ def merge(parts: Sequence[Evidence], fallback: Evidence) -> Evidence:
     pids: set[tuple[str | None, int | None]] = set()
     spots = [spot for part in (*parts, fallback) for spot in part.blind_spots]
     for number, part in enumerate(parts):
-        own_ranks = {p.rank for p in part.processes if p.role == "rank" and p.rank is not None}
-        if twice := own_ranks & ranks:
-            hosts = listing(list({process.host or "" for process in part.processes}))
-            spots.append(
-                f"Another {show_ranks(twice)} runs on {hosts}, and is left out. "
-                "Give each job an --out folder of its own."
-            )
-            continue
-        ranks |= own_ranks
+        ranks |= {process.rank for process in part.processes if process.role == "rank"}
         groups = [table.add(g.name, g.label, g.members, g.world) for g in part.groups]
         own_pids = {(process.host, process.pid) for process in part.processes if process.pid}
         # Containers may have one host name, and pids of their own.

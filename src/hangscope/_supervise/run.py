@@ -58,7 +58,7 @@ def run(arguments: Sequence[str], options: Options) -> Ended:
         joining = Joining(options, reporter.folder)
         cleanup.callback(joining.close)
         workspace = Workspace.create()
-        cleanup.callback(workspace.remove)
+        cleanup.enter_context(workspace.removed_afterwards())
         environment = os.environ | workspace.inject(options, os.environ, os.getpid())
         reporter.folder.shelve_earlier_run()
         cleanup.callback(reporter.close)

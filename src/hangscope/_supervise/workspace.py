@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import stat
+import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from hangscope import _probe
 from hangscope._model.errors import HangscopeError
 from hangscope._model.options import Options
 from hangscope._observe import procfs
+from hangscope._observe.discovery import JANITOR
 
 _PREFIX = "hangscope-"
 _MEMBER = ".member"
@@ -129,6 +131,24 @@ class Workspace:
         pid, _, birth = procfs.read(str(self.folder / _SIDECAR)).partition(" ")
         is_running = pid and str(procfs.birth(int(pid))) == birth and procfs.is_alive(int(pid))
         return int(pid) if is_running else None
+
+    @contextmanager
+    def removed_afterwards(self) -> Iterator[None]:
+        """Also if we are killed: a shell waits for the end of a pipe from us."""
+        command = ["/bin/sh", "-c", 'read line; exec rm -rf -- "$1"', JANITOR, str(self.folder)]
+        janitor = None
+        with suppress(OSError):
+            quiet = subprocess.DEVNULL
+            janitor = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+            )
+        try:
+            yield
+        finally:
+            self.remove()
+            if janitor:
+                janitor.kill()
+                janitor.communicate()
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

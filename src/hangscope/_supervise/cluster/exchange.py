@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any, TypeVar
 
 from hangscope._supervise.cluster import messages
@@ -49,7 +49,8 @@ class Exchange:
         self._heard: tuple[str, float] | None = None
         self._claim_at = self._pulsed_at = 0.0
         self._is_enrolled = False
-        self._errands: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
+        # Not SimpleQueue: its `get` waits for ever if a signal interrupts it after its timeout.
+        self._errands: Queue[tuple[Callable[[], Any], Future[Any]]] = Queue()
         threading.Thread(target=self._run, daemon=True).start()
 
     @property

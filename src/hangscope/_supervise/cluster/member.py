@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from hangscope._diagnose import Diagnosis
 from hangscope._model.evidence import Evidence, Thread
 from hangscope._model.report import Outcome, Report
-from hangscope._observe.merging import merge
+from hangscope._observe.merging import has_a_rank_twice, merge
 from hangscope._supervise.cluster import messages
 from hangscope._supervise.cluster.absentees import Absentee, exited, stand_in
 from hangscope._supervise.cluster.boards import Board
@@ -29,6 +29,7 @@ _PLEA_HEARD_WITHIN_S = 15.0
 _FAREWELLS_WITHIN_S = 2.5
 # In a larger job, only the leader asks after every node when the job fails.
 _SMALL_JOB_RANKS = 512
+_TWO_JOBS = "Another job meets at the same --out or --store, so no other node is believed."
 
 
 class Member(Nodes):
@@ -82,6 +83,9 @@ class Member(Nodes):
         self._pulses = dict(call.pulses)
         answers = {node: a.evidence for node, a in call.answers.copy().items() if a.evidence}
         self._parts = {exchange.node: own, **answers}
+        if has_a_rank_twice(self._parts.values()):
+            self._pulses, self._parts = {}, {exchange.node: own}
+            return replace(own, blind_spots=(*own.blind_spots, _TWO_JOBS))
         stall_s = min(part.stall_s for part in self._parts.values())
         self._absent = stand_in(self._absentees(call), stall_s, exchange.is_working)
         return self._merged()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from hangscope._model.evidence import Process
 from hangscope._model.words import printable
 from hangscope._observe.probes import Status
+from hangscope._observe.tree import Member
 from hangscope._probe import identity
 
 
@@ -18,18 +19,18 @@ class Seat:
         self.ranks: tuple[int, ...] = ()
         self.world_size: int | None = None
         self._by_pid: dict[int, int] = {}
-        self._hints: Mapping[str, str] = identity.hints(os.environ)
+        self._inherited = identity.hints(os.environ)
+        self._hints: Mapping[str, str] = {}
         self._is_whole = False
         # Under a launcher ourselves, we have only one of the ranks that it says are local.
-        self._is_per_rank = identity.number(self._hints, identity.LOCAL_SIZE_VARIABLES) is not None
+        self._is_per_rank = not self._inherited.keys().isdisjoint(identity.LOCAL_SIZE_VARIABLES)
 
     def note_statuses(self, statuses: Iterable[Status]) -> None:
         """A process that starts ranks can carry a rank variable too, so it is left out."""
         found = {}
-        inherited = identity.hints(os.environ)
         for status in statuses:
             hints, rank, size = status.environment, status.rank, status.world_size
-            if rank is None and hints != inherited:
+            if rank is None and hints != self._inherited:
                 rank = identity.number(hints, identity.RANK_VARIABLES)
                 size = identity.number(hints, identity.WORLD_SIZE_VARIABLES)
             if rank is not None:
@@ -66,8 +67,14 @@ class Seat:
     @property
     def job(self) -> str:
         """The same on all of the job's nodes, and apart from another job in the same folder."""
-        run = self._hints.get("TORCHELASTIC_RUN_ID", "none")
-        names = ("SLURM_JOB_ID", "PMIX_NAMESPACE")
-        marks = [run if run != "none" else "", *(os.environ.get(name) for name in names)]
-        mark = next(filter(None, marks), self._hints.get("MASTER_PORT", ""))
+        # As the rank was started: whether it has set MASTER_PORT by now differs between nodes.
+        members = filter(None, map(Member.read, self._by_pid))
+        hints = next((m.environment for m in members if m.environment), self._hints)
+        run = hints.get("TORCHELASTIC_RUN_ID", "none")
+        marks = [None if run == "none" else run, *map(os.environ.get, ("SLURM_JOB_ID", "PMIX_NAMESPACE"))]
+        is_started_with_it = hints is not self._hints or "TORCHELASTIC_RUN_ID" in hints
+        port = (
+            hints.get("MASTER_PORT") if is_started_with_it else self._inherited.get("MASTER_PORT")
+        )
+        mark = next(filter(None, marks), f"{port} {self.world_size}")
         return hashlib.sha256(os.fsencode(mark)).hexdigest()[:12]
