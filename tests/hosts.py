@@ -105,12 +105,13 @@ class Namespaces(Loopback):
             )
             ip("-n", self._switch, "link", "set", f"port{node}", "master", "switch", "up")
             ip("-n", name, "address", "add", f"10.77.0.{node + 1}/24", "dev", "eth0")
+            ip("-n", name, "address", "add", "127.0.0.2/8", "dev", "lo")  # For getaddrinfo.
             for interface in ("lo", "eth0"):
                 ip("-n", name, "link", "set", interface, "up")
 
     def enter(self, node):
         named = ["unshare", "--uts", "sh", "-c", f'hostname n{node}; exec "$@"', "sh"]
-        return ["ip", "netns", "exec", self._names[node], *named]
+        return ["nsenter", f"--net=/run/netns/{self._names[node]}", *named]
 
     def unplug(self, node):
         """Its packets vanish, and nobody is told."""

@@ -45,7 +45,7 @@ class Slurm:
         self.enter = [*enter, "env", f"SLURM_CONF={folder}/slurm.conf"]
         commands = (["slurmctld", "-D"], ["slurmd", "-D", "-N", "a"], ["slurmd", "-D", "-N", "b"])
         self._daemons = [bench.start(*self.enter, *command) for command in commands]
-        wait_for(lambda: self._ask("sinfo", "-hN", "-o%t").split() == ["idle", "idle"], within_s=60)
+        wait_for(lambda: self._ask("sinfo", "-hN", "-o%t").split() == ["idle", "idle"], within_s=30)
 
     def _ask(self, *command):
         return subprocess.run([*self.enter, *command], capture_output=True, text=True).stdout

@@ -75,7 +75,7 @@ def test_mpirun(bench, scenario, place):
 
 @pytest.fixture
 def slurm(bench, hosts):
-    cluster = Slurm(bench, hosts(1).enter(0)[:4])
+    cluster = Slurm(bench, hosts(1).enter(0)[:2])
     yield cluster
     cluster.close()
 

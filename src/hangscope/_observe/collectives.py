@@ -10,7 +10,7 @@ from hangscope._model.errors import UnreadableError
 from hangscope._model.evidence import Operation, Position, Transfer
 from hangscope._observe.frames import Frames
 from hangscope._observe.probes import Answer, GroupAnswer, Probes
-from hangscope._observe.recorder import GroupTable, Recording, parse_dump
+from hangscope._observe.recorder import GroupTable, Recording, kept_history, parse_dump
 from hangscope._probe.frameworks.pytorch.recorder import DEVICE
 
 
@@ -48,11 +48,12 @@ def read_collectives(
     positions = {
         index(g): Position(group=index(g), issued=0 if g.unused else None) for g in answer.groups
     }
+    history = kept_history(max((len(group.members) for group in answer.groups), default=1))
     for suffix in answer.dumps:
         with suppress(OSError, UnreadableError):
             names = {str(g.device_id): g.name for g in answer.groups if suffix == DEVICE}
             recording = Recording(parse_dump(probes.read_dump(pid, suffix)), table, groups, names)
-            operations = recording.operations(partial(frames.site, package=package), tids)
+            operations = recording.operations(partial(frames.site, package=package), tids, history)
             found.operations = (*(found.operations or ()), *operations)
             for position in recording.positions(operations):
                 # A group with a backend on each device has two counts, which do not compare.

@@ -17,6 +17,7 @@ from hangscope._observe.recorder import (
     Dump,
     GroupTable,
     Recording,
+    kept_history,
     parse_dump,
 )
 
@@ -130,7 +131,7 @@ def _processes(dumps: dict[int, Dump], table: GroupTable) -> list[Process]:
                 guessed[name] = table.add(name, labels[name], tuple(sorted(members_seen)))
             groups[name] = guessed[name]
         recording = Recording(dump, table, groups, names)
-        operations = recording.operations(frames.site, {})
+        operations = recording.operations(frames.site, {}, kept_history(len(dumps)))
         processes.append(
             Process(
                 role="rank",

@@ -19,8 +19,6 @@ from hangscope._observe.unpickle import load_plain
 LARGEST_DUMP_BYTES = 256 << 20
 MOST_ENTRIES = 200_000
 DEEPEST_STACK = 1000
-# Of each group's finished operations, evidence keeps the last so many.
-KEPT_HISTORY = 128
 
 _TRANSFER = re.compile(r"(send|recv) (\d{1,7})(?:->|<-)(\d{1,7})")
 _VARIANT = re.compile(r"^_|_(?:base|coalesced|into_tensor|tensor|single|oop)")
@@ -29,6 +27,12 @@ _SAME_PAYLOAD = ("all_reduce", "broadcast", "reduce")
 
 Count = Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]
 Name = Annotated[str, Meta(max_length=4096)]
+
+
+def kept_history(world_size: int | None) -> int:
+    """Of each group's finished operations, evidence keeps the last so many. What a report shows is
+    the least; a small job can afford more, in which to find where its ranks parted."""
+    return max(5, min(128, 4096 // (world_size or 1)))
 
 
 class Entry(Struct, kw_only=True):
@@ -139,7 +143,10 @@ class Recording:
         return {name: statuses[key] for key, name in self._device_names.items() if key in statuses}
 
     def operations(
-        self, site_of: Callable[[list[RawFrame]], tuple[Frame, ...]], tids: Mapping[str, int]
+        self,
+        site_of: Callable[[list[RawFrame]], tuple[Frame, ...]],
+        tids: Mapping[str, int],
+        history: int,
     ) -> list[Operation]:
         if self._dump.entries is None:
             return self._operations_from_status()
@@ -148,7 +155,7 @@ class Recording:
         for entry, finished in reversed(self._with_state()):
             name = entry.process_group[0]
             kept[name] = kept.get(name, 0) + finished
-            if not finished or kept[name] <= KEPT_HISTORY:
+            if not finished or kept[name] <= history:
                 operations.append(self._operation(entry, finished, site_of(_frames(entry)), tids))
         return operations[::-1]
 

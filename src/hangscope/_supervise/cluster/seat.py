@@ -71,7 +71,10 @@ class Seat:
         members = filter(None, map(Member.read, self._by_pid))
         hints = next((m.environment for m in members if m.environment), self._hints)
         run = hints.get("TORCHELASTIC_RUN_ID", "none")
-        marks = [None if run == "none" else run, *map(os.environ.get, ("SLURM_JOB_ID", "PMIX_NAMESPACE"))]
+        marks = [
+            None if run == "none" else run,
+            *map(os.environ.get, ("SLURM_JOB_ID", "PMIX_NAMESPACE")),
+        ]
         is_started_with_it = hints is not self._hints or "TORCHELASTIC_RUN_ID" in hints
         port = (
             hints.get("MASTER_PORT") if is_started_with_it else self._inherited.get("MASTER_PORT")

@@ -1,0 +1,158 @@
+"""What watching costs, against the bare job and against ft_launcher. usage: overhead.py [NAME]...
+
+Runs are paired and take turns at going first, since a machine's speed drifts.
+"""
+
+import json
+import re
+import subprocess
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+from measuring import (
+    ENVIRONMENT,
+    HANGSCOPE,
+    JOBS,
+    PYTHON,
+    ROOT,
+    Command,
+    launcher_options,
+    run,
+    run_chosen,
+    show,
+    timed,
+    torchrun,
+)
+
+FT_LAUNCHER = ROOT / ".venv-peer" / "bin" / "ft_launcher"
+ROUNDS = 6
+STEPS = 5000
+PEER_TIMEOUT_S = 5
+
+
+def ft_launcher(ranks: int) -> list[object]:
+    limits = [f"--ft-rank-heartbeat-timeout={PEER_TIMEOUT_S}", "--ft-workload-check-interval=1"]
+    return [FT_LAUNCHER, *limits, "--max-restarts=0", *launcher_options(ranks)]
+
+
+def figures_in(output: str) -> dict[str, float]:
+    return dict(json.loads(re.findall(r"figures (\{.*?\})", output)[0]))
+
+
+def steps() -> None:
+    job = [JOBS / "ddp.py", STEPS]
+    with tempfile.TemporaryDirectory() as out:
+        ways = {
+            "bare": lambda: [*torchrun(2), *job],
+            "watched": lambda: [HANGSCOPE, "run", *torchrun(2), *job],
+            "--profile": lambda: [HANGSCOPE, "run", "--profile", "--out", out, *torchrun(2), *job],
+            "ft_launcher": lambda: [*ft_launcher(2), *job, "heartbeats"],
+        }
+        found: dict[str, list[dict[str, float]]] = {name: [] for name in ways}
+        for number in range(ROUNDS):
+            for name in list(ways)[:: 1 if number % 2 else -1]:
+                found[name].append(figures_in(run(ways[name]()).stdout))
+    bare = found.pop("bare")
+    show("step, bare", [each["wall_s"] * 1000 for each in bare], "ms")
+    for name, runs in found.items():
+        for clock in ("wall_s", "cpu_s"):
+            ratios = [ours[clock] / theirs[clock] for ours, theirs in zip(runs, bare, strict=True)]
+            show(f"step, {name} / bare, by {clock.removesuffix('_s')} time", ratios, "")
+    # Whole runs differ by more than the target, so what the probe adds is also taken by itself.
+    hook_s = max(0.0, _calls()["hook_us"]) / 1e6
+    added = [1 + (each["probe_s"] + hook_s) / each["wall_s"] for each in found["watched"]]
+    show("step, with the CPU time of the probe's thread and hook", added, "", 1.005)
+
+
+def _calls() -> dict[str, float]:
+    return dict(json.loads(run([HANGSCOPE, "run", PYTHON, JOBS / "calls.py"]).stdout))
+
+
+def calls() -> None:
+    found = [_calls() for _ in range(3)]
+    show("beat()", [each["beat_us"] for each in found], "µs", 0.5)
+    show("added to optimizer.step()", [each["hook_us"] for each in found], "µs")
+    program = (
+        "import time; t = time.perf_counter(); import hangscope; print(time.perf_counter() - t)"
+    )
+    times_s = [float(run([PYTHON, "-c", program]).stdout) for _ in range(20)]
+    show("import hangscope", [time_s * 1000 for time_s in times_s], "ms", 20)
+
+
+def _added(bare: Command, watched: Command, rounds: int) -> list[float]:
+    return [timed(watched) - timed(bare) for _ in range(rounds)]
+
+
+def start() -> None:
+    added_s = _added(["true"], [HANGSCOPE, "run", "--", "true"], 30)
+    show("added to `true`", [each * 1000 for each in added_s], "ms", 150)
+    loop = ["sh", "-c", 'for i in $(seq 100); do "$0" -c pass; done', PYTHON]
+    each_s = [
+        (total_s - min(added_s)) / 100 for total_s in _added(loop, [HANGSCOPE, "run", *loop], 7)
+    ]
+    show("added to each start of Python", [each * 1000 for each in each_s], "ms", 5)
+
+
+def tests() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        suite = Path(folder, "test_trivial.py")
+        suite.write_text("".join(f"def test_{n}():\n    assert True\n" for n in range(1000)))
+        pytest = [PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", suite]
+        show(
+            "added to 1,000 trivial tests",
+            _added(pytest, [*pytest, "--hang-timeout=60"], 5),
+            "s",
+            1,
+        )
+
+
+def supervisor() -> None:
+    command = [HANGSCOPE, "run", *torchrun(8), str(JOBS / "million.py")]
+    with subprocess.Popen(
+        command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as job:
+        assert job.stdout is not None
+        own = psutil.Process(job.pid)
+        samples = [
+            (time.monotonic(), sum(own.cpu_times()[:4]), own.memory_info().rss) for _ in job.stdout
+        ]
+    (began, first_cpu_s, first_bytes), (ended, last_cpu_s, last_bytes) = samples[0], samples[-1]
+    show(
+        "supervisor of 8 ranks",
+        [100 * (last_cpu_s - first_cpu_s) / (ended - began)],
+        "% of a core",
+        1,
+    )
+    show("its memory at step 100,000", [first_bytes / 1e6], "MB", 60)
+    show("its memory at step 1,000,000", [last_bytes / 1e6], "MB", 60)
+
+
+def deadlock() -> None:
+    job = [JOBS / "ddp.py", 50, "deadlock"]
+    ours, theirs, right, peer_right = [], [], 0, 0
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as out:
+            done = run([HANGSCOPE, "run", "--out", out, *torchrun(3), *job], [124])
+            report = Path(out, "report.json")
+            ours.append(report.stat().st_mtime - figures_in(done.stdout)["last_step_at"])
+            culprits = json.loads(report.read_text())["findings"][0]["culprits"]
+            right += [culprit["rank"] for culprit in culprits] == [2]
+        done = run([*ft_launcher(3), *job, "heartbeats"], [1])
+        said = done.stdout + done.stderr
+        noticed = re.findall(
+            r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+).*Did not get subsequent heartbeat", said
+        )
+        at = datetime.strptime(noticed[0], "%Y-%m-%d %H:%M:%S,%f").timestamp()
+        theirs.append(at - figures_in(said)["last_step_at"])
+        peer_right += re.findall(r"Root Cause.*?rank +: (\d+)", said, re.DOTALL)[:1] == ["2"]
+    show(f"deadlock to report (the right rank {right} of {ROUNDS} times)", ours, "s", 3)
+    show(
+        f"ft_launcher, timeout {PEER_TIMEOUT_S} s (the right rank {peer_right} times)", theirs, "s"
+    )
+
+
+if __name__ == "__main__":
+    run_chosen({b.__name__: b for b in (steps, calls, start, tests, supervisor, deadlock)})

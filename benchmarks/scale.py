@@ -1,0 +1,156 @@
+"""Large jobs: their reports, their dumps, and their supervisors. usage: scale.py [NAME]..."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+import psutil
+from measuring import (
+    ENVIRONMENT,
+    HANGSCOPE,
+    JOBS,
+    PYTHON,
+    free_port,
+    run,
+    run_chosen,
+    show,
+    timed,
+    torchrun,
+)
+from multiplying import Mesh, multiply_dumps, multiply_evidence
+
+from hangscope._model import storage
+
+WORK = tempfile.TemporaryDirectory()
+# A rank that needs no torch, of which 64 fit on a small machine.
+BEATING = """
+import os, sys, time, hangscope
+while not os.path.exists(sys.argv[1]):
+    hangscope.beat()
+    time.sleep(0.5)
+time.sleep(999)
+"""
+# The report's peak memory, from a process that has nothing else in it.
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
+
+
+def fresh_folder() -> Path:
+    return Path(tempfile.mkdtemp(dir=WORK.name))
+
+
+@cache
+def real_run() -> Path:
+    folder = fresh_folder()
+    job = [*torchrun(8), JOBS / "parallel.py", folder]
+    run([HANGSCOPE, "run", "--timeout=10", "--out", folder, *job], [124])
+    return folder
+
+
+def culprits(folder: Path) -> list[int]:
+    findings = json.loads((folder / "report.json").read_text())["findings"]
+    return [culprit["rank"] for finding in findings for culprit in finding["culprits"]]
+
+
+def ranks() -> None:
+    real = storage.decode_evidence((real_run() / "evidence.json.gz").read_bytes())
+    medians_s = []
+    for count in (1632, 16384):
+        mesh, folder = Mesh(count), fresh_folder()
+        (folder / "evidence.json.gz").write_bytes(
+            storage.encode_evidence(multiply_evidence(real, mesh))
+        )
+        times_s = []
+        for _ in range(3):
+            out, began = fresh_folder(), time.perf_counter()
+            done = run([PYTHON, "-c", MEASURED, HANGSCOPE, "report", "--out", out, folder])
+            times_s.append(time.perf_counter() - began)
+        assert culprits(out) == [mesh.culprit], done.stdout
+        medians_s.append(median(times_s))
+        show(f"{count:,} ranks: read, diagnosed, and every file written", times_s, "s", 5)
+        show("  its memory", [int(done.stderr) / 1e6 * 1024], "MB", 1000)
+        show("  its terminal report", [len(done.stdout.splitlines())], "lines", 24)
+    show("ten times the ranks cost", [medians_s[1] / medians_s[0]], "times as much", 15)
+
+
+def dumps() -> None:
+    mesh, folder = Mesh(512), fresh_folder()
+    multiply_dumps(real_run(), mesh, folder)
+    ours, theirs = [], []
+    for _ in range(3):
+        out = fresh_folder()
+        ours.append(timed([HANGSCOPE, "report", "--out", out, folder]))
+        theirs.append(timed([Path(PYTHON).with_name("torchfrtrace"), "--prefix=rank_", folder]))
+        assert culprits(out) == [mesh.culprit]
+    show("512 dumps of 200 entries: report", ours, "s")
+    show("  torchfrtrace", theirs, "s")
+    show("  report / torchfrtrace", [a / b for a, b in zip(ours, theirs, strict=True)], "", 0.1)
+
+
+def _traffic_bytes(pid: int) -> int:
+    """Of the thread that talks to the other nodes: a healthy job's supervisor has no other."""
+    threads = [thread.id for thread in psutil.Process(pid).threads() if thread.id != pid]
+    lines = (Path(f"/proc/{pid}/task/{tid}/io").read_text().splitlines()[:2] for tid in threads[:1])
+    return sum(int(line.split()[1]) for both in lines for line in both)
+
+
+def _supervise(count: int, exchange: str) -> None:
+    folder, port, token = fresh_folder(), free_port(), os.urandom(16).hex()
+    options = [f"--out={folder}", "--timeout=20"] + [f"--store=127.0.0.1:{port}"] * (
+        exchange == "store"
+    )
+    nodes = [
+        subprocess.Popen(
+            [
+                HANGSCOPE,
+                "run",
+                *options,
+                "env",
+                f"RANK={rank}",
+                f"WORLD_SIZE={count}",
+                PYTHON,
+                "-c",
+                BEATING,
+                folder / "stop",
+            ],
+            env=ENVIRONMENT | {"HANGSCOPE_TOKEN": token},
+            stderr=subprocess.DEVNULL,
+        )
+        for rank in range(count)
+    ]
+    try:
+        while psutil.cpu_percent(3) > 80 or not all(_traffic_bytes(node.pid) for node in nodes):
+            pass
+        time.sleep(5)  # For the election.
+        before = [_traffic_bytes(node.pid) for node in nodes]
+        time.sleep(10)
+        rates = [
+            (_traffic_bytes(node.pid) - was) / 10 for node, was in zip(nodes, before, strict=True)
+        ]
+        show(f"traffic of each of {count} healthy nodes, by {exchange}", rates, "B/s")
+    finally:
+        (folder / "stop").touch()
+    statuses = {node.wait(300) for node in nodes}
+    assert (statuses, sorted(culprits(folder))) == ({124}, list(range(count))), statuses
+
+
+def folder_traffic() -> None:
+    for count in (4, 16, 64):
+        _supervise(count, "folder")
+
+
+def store_traffic() -> None:
+    for count in (4, 64):
+        _supervise(count, "store")
+
+
+if __name__ == "__main__":
+    run_chosen({b.__name__: b for b in (ranks, dumps, folder_traffic, store_traffic)})
