@@ -5,6 +5,7 @@ another place along each of the tensor, pipeline and data dimensions.
 """
 
 import pickle
+import pickletools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,8 @@ def multiply_dumps(real: Path, mesh: Mesh, folder: Path) -> None:
             for name, group in groups.items()
         }
         dump = player | {"entries": entries[-200:], "pg_config": config}
-        (folder / f"rank_{rank}").write_bytes(pickle.dumps(dump, 2))
+        # As torch does, it memoizes only what is used again.
+        (folder / f"rank_{rank}").write_bytes(pickletools.optimize(pickle.dumps(dump, 2)))
 
 
 def _as_nccl(entry: dict[str, Any], group: Group) -> dict[str, Any]:

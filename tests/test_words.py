@@ -49,3 +49,9 @@ def test_masks_secrets(arguments):
 def test_leaves_ordinary_options():
     command = "train --max-tokens 5 --tokenizer bpe --author me"
     assert mask_command(command.split()) == command
+
+
+def test_ranks_at_equal_distances_are_shown_by_their_step():
+    spaced = [rank for rank in range(13, 4096, 32) if rank != 269]
+    assert show_ranks(spaced) == "ranks 13-237, 301-4077 in steps of 32"
+    assert show_ranks([0, 2, 6, 14, 30, 62, 126, 254]) == "ranks 0, 2, 6, 14, 30, 62 and 2 more"

@@ -1,5 +1,6 @@
 """The commands that only look, and end nothing."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,6 +57,7 @@ def report(paths: tuple[Path, ...], out: str | None, check: bool) -> int:
     from hangscope._supervise.reporter import Reporter
     from hangscope._supervise.result import Result
 
+    gc.disable()  # It would take a third of the time, and find nothing.
     found = read_saved(paths)
     if out is not None and len(found) > 1:
         raise HangscopeError(f"--out holds one report, and these paths make {len(found)}.")

@@ -13,8 +13,8 @@ from hangscope._model.report import Comparison, Outcome
 VERSION = 1
 
 
-class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """Records form no cycles, and a large job has a million for the collector to go through."""
 
 
 class Frame(Record, frozen=True, kw_only=True, cache_hash=True):

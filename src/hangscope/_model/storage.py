@@ -10,7 +10,7 @@ from hangscope._model.errors import UnreadableError
 from hangscope._model.evidence import VERSION, Evidence
 from hangscope._model.report import SCHEMA, Report
 
-# Evidence of 16,384 ranks unpacks to about a tenth of this.
+# Evidence of 16,384 ranks unpacks to about a sixth of this.
 LARGEST_EVIDENCE_BYTES = 1 << 30
 
 _BOM = b"\xef\xbb\xbf"
@@ -46,7 +46,8 @@ def decode_report(content: bytes) -> Report:
 def decode_evidence(content: bytes) -> Evidence:
     try:
         text = (_unpack(content) if content.startswith(b"\x1f\x8b") else content).removeprefix(_BOM)
-        _check_version(msgspec.json.decode(text, type=_Versions).version, VERSION)
+        if not text.startswith(b'{"version":%d,' % VERSION):  # That saves a pass over the text.
+            _check_version(msgspec.json.decode(text, type=_Versions).version, VERSION)
         evidence = msgspec.json.decode(text, type=Evidence)
     except (ValueError, RecursionError, zlib.error) as error:
         raise UnreadableError(f"it is not hangscope's evidence ({error})") from None

@@ -1,6 +1,7 @@
 """Ranks and other people's text, put into words."""
 
 from collections.abc import Iterable, Sequence
+from math import gcd
 
 _MOST_RUNS = 6
 
@@ -24,17 +25,27 @@ def _spell(character: str) -> str:
 def show_ranks(ranks: Iterable[int]) -> str:
     """ "rank 3", "ranks 0, 2" or "ranks 1-7", cut short when there are many runs."""
     ordered = sorted(set(ranks))
+    step, runs = 1, _runs(ordered, 1)
+    if len(runs) > _MOST_RUNS:  # The members of a data parallel group stand at equal distances.
+        distance = gcd(*(rank - ordered[0] for rank in ordered))
+        if len(spaced := _runs(ordered, distance)) <= _MOST_RUNS // 2:
+            step, runs = distance, spaced
+    shown = runs[:_MOST_RUNS]
+    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in shown)
+    text += f" in steps of {step}" if step > 1 else ""
+    hidden = sum(last - first + 1 for first, last in runs[_MOST_RUNS:])
+    noun = "rank" if len(ordered) == 1 else "ranks"
+    return f"{noun} {text} and {hidden} more" if hidden else f"{noun} {text}"
+
+
+def _runs(ordered: list[int], step: int) -> list[list[int]]:
     runs: list[list[int]] = []
     for rank in ordered:
-        if runs and runs[-1][1] == rank - 1:
+        if runs and runs[-1][1] == rank - step:
             runs[-1][1] = rank
         else:
             runs.append([rank, rank])
-    shown = runs[:_MOST_RUNS]
-    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in shown)
-    hidden = len(ordered) - sum(last - first + 1 for first, last in shown)
-    noun = "rank" if len(ordered) == 1 else "ranks"
-    return f"{noun} {text} and {hidden} more" if hidden else f"{noun} {text}"
+    return runs
 
 
 def listing(items: Sequence[str], most: int = 4) -> str:

@@ -1,17 +1,22 @@
 """A folder of flight-recorder dumps, one file a rank, as Evidence."""
 
+import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from hangscope._model.errors import HangscopeError, UnreadableError
-from hangscope._model.evidence import Evidence, Process
-from hangscope._model.words import listing, printable, show_ranks
+from hangscope._model.evidence import Evidence, Group, Process
+from hangscope._model.words import printable, show_ranks
 from hangscope._observe.frames import Frames
+from hangscope._observe.merging import renumbered
 from hangscope._observe.recorder import (
     LARGEST_DUMP_BYTES,
     Dump,
@@ -20,35 +25,57 @@ from hangscope._observe.recorder import (
     kept_history,
     parse_dump,
 )
+from hangscope._observe.unpickle import load_confined, load_plain
+from hangscope._observe.workers import run_confined
 
 LARGEST_WORLD = 1 << 20
+
+_WORTH_WORKERS_BYTES = 1 << 20
+_MOST_WORKERS = 16
+# A worker that is slower than this has met a file that was made to stall it.
+_SLOWEST_BYTES_PER_S = 10 << 20
 
 _RANK = re.compile(r"rank[_-]?([0-9]{1,7})(?![0-9])", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,7})[^0-9]*$")
 
 
-@dataclass
-class _Files:
-    dumps: dict[int, Dump] = field(default_factory=dict)
-    paths: dict[int, Path] = field(default_factory=dict)
-    skipped: list[str] = field(default_factory=list)
+class _Batch(Struct):
+    """Some of the files. A group without members is one that no dump describes."""
+
+    groups: list[Group]
+    # For each file its rank, or why it was skipped.
+    read: list[Process | str]
 
 
 def read_dumps(paths: Iterable[Path]) -> Evidence:
-    files = _read_files(paths)
-    if not files.dumps:
-        reasons = f" {' '.join(files.skipped[:3])}" if files.skipped else ""
-        raise HangscopeError(f"Found no saved run and no flight-recorder dump.{reasons}")
     table = GroupTable()
-    processes = _processes(files.dumps, table)
-    missing = {rank for group in table.groups for rank in group.members} - files.dumps.keys()
-    blind_spots = [*files.skipped, "Dumps do not show what a rank does outside its collectives."]
-    if missing:
+    found: dict[int | None, tuple[Process, Path]] = {}
+    skipped = []
+    for some, batch in _read_batches(list(paths)):
+        groups = [table.add(group.name, group.label, group.members) for group in batch.groups]
+        for path, read in zip(some, batch.read, strict=True):
+            if isinstance(read, str):
+                skipped.append(printable(f"Skipped {path.name}: {read}."))
+                continue
+            process = renumbered(read, groups)
+            first, first_path = found.setdefault(process.rank, (process, path))
+            if first != process:
+                raise HangscopeError(
+                    f"{first_path} and {path} are different dumps of rank {process.rank}. "
+                    "Name the files of one job only."
+                )
+    if not found:
+        reasons = f" {' '.join(skipped[:3])}" if skipped else ""
+        raise HangscopeError(f"Found no saved run and no flight-recorder dump.{reasons}")
+    processes = sorted((process for process, _ in found.values()), key=lambda p: p.rank or 0)
+    complete = _with_guessed_members(table.groups, processes)
+    blind_spots = [*skipped, "Dumps do not show what a rank does outside its collectives."]
+    if missing := {rank for group in complete for rank in group.members} - found.keys():
         blind_spots.insert(0, f"There is no dump of {show_ranks(missing)}.")
     return Evidence(
         source="dumps",
         processes=tuple(_unretire_mismatches(processes)),
-        groups=tuple(table.groups),
+        groups=tuple(complete),
         blind_spots=tuple(blind_spots),
     )
 
@@ -64,22 +91,45 @@ def read_limited(path: Path, limit_bytes: int) -> bytes:
         raise UnreadableError(str(error.strerror).lower()) from None
 
 
-def _read_files(paths: Iterable[Path]) -> _Files:
-    files = _Files()
+def _read_batches(paths: list[Path]) -> Iterator[tuple[list[Path], _Batch]]:
+    history = kept_history(len(paths))
+    sizes = [_size(path) for path in paths]
+    if sum(sizes) < _WORTH_WORKERS_BYTES:
+        yield paths, _read_batch(paths, history, load_plain)
+        return
+    share = -(-len(paths) // min(_MOST_WORKERS, len(os.sched_getaffinity(0))))
+    shares = [paths[start : start + share] for start in range(0, len(paths), share)]
+
+    def read(some: list[Path]) -> bytes:
+        return msgspec.msgpack.encode(_read_batch(some, history, load_confined))
+
+    answers = run_confined(
+        [partial(read, some) for some in shares],
+        within_s=3 + sum(sizes) // _SLOWEST_BYTES_PER_S,
+        memory_bytes=(1 << 30) + 64 * max(sizes),
+    )
+    for some, answer in zip(shares, answers, strict=True):
+        batch = msgspec.msgpack.decode(answer, type=_Batch) if answer else None
+        yield some, batch or _read_batch(some, history, load_plain)
+
+
+def _size(path: Path) -> int:
+    """0 for a file that will not be read."""
+    with suppress(OSError):
+        return size if (size := path.stat().st_size) <= LARGEST_DUMP_BYTES else 0
+    return 0
+
+
+def _read_batch(paths: list[Path], history: int, unpickle: Callable[[bytes], Any]) -> _Batch:
+    table, frames = GroupTable(), Frames()
+    read: list[Process | str] = []
     for path in paths:
         try:
-            dump = parse_dump(read_limited(path, LARGEST_DUMP_BYTES))
-            rank = _rank_of(path)
+            dump = parse_dump(read_limited(path, LARGEST_DUMP_BYTES), unpickle)
+            read.append(_process(_rank_of(path), dump, table, frames, history))
         except UnreadableError as error:
-            files.skipped.append(printable(f"Skipped {path.name}: {error}."))
-            continue
-        if rank in files.dumps and files.dumps[rank] != dump:
-            names = listing([str(files.paths[rank]), str(path)])
-            raise HangscopeError(
-                f"{names} are different dumps of rank {rank}. Name the files of one job only."
-            )
-        files.dumps[rank], files.paths[rank] = dump, path
-    return files
+            read.append(printable(str(error)))
+    return _Batch(table.groups, read)
 
 
 def _rank_of(path: Path) -> int:
@@ -105,42 +155,34 @@ def _configured_members(ranks: object) -> tuple[int, ...]:
     return _parse_members(ranks) if isinstance(ranks, str) else ()
 
 
-def _processes(dumps: dict[int, Dump], table: GroupTable) -> list[Process]:
-    # gloo files a wrong configuration under the name ''. Its groups are known only by their use.
-    users: dict[str, set[int]] = {}
-    labels: dict[str, str] = {}
-    for rank, dump in dumps.items():
-        for entry in dump.entries or ():
-            users.setdefault(entry.process_group[0], set()).add(rank)
-            labels[entry.process_group[0]] = entry.process_group[-1]
-    guessed: dict[str, int] = {}
-    frames = Frames()
-    processes = []
-    for rank, dump in sorted(dumps.items()):
-        groups = {
-            name: table.add(name, config.desc, members)
-            for name, config in dump.pg_config.items()
-            if name and rank in (members := _configured_members(config.ranks))
-        }
-        names = _status_names(dump, list(groups))
-        for name in {entry.process_group[0] for entry in dump.entries or ()} - groups.keys():
-            if name not in guessed:
-                members_seen = (
-                    range(max(dumps) + 1) if labels[name] == "default_pg" else users[name]
-                )
-                guessed[name] = table.add(name, labels[name], tuple(sorted(members_seen)))
-            groups[name] = guessed[name]
-        recording = Recording(dump, table, groups, names)
-        operations = recording.operations(frames.site, {}, kept_history(len(dumps)))
-        processes.append(
-            Process(
-                role="rank",
-                rank=rank,
-                operations=tuple(operations),
-                positions=tuple(recording.positions(operations)),
-            )
-        )
-    return processes
+def _process(rank: int, dump: Dump, table: GroupTable, frames: Frames, history: int) -> Process:
+    groups = {
+        name: table.add(name, config.desc, members)
+        for name, config in dump.pg_config.items()
+        if name and rank in (members := _configured_members(config.ranks))
+    }
+    names = _status_names(dump, list(groups))
+    labels = {entry.process_group[0]: entry.process_group[-1] for entry in dump.entries or ()}
+    groups |= {name: table.add(name, labels[name], ()) for name in labels if name not in groups}
+    recording = Recording(dump, table, groups, names)
+    operations = recording.operations(frames.site, {}, history)
+    positions = recording.positions(operations)
+    return Process(role="rank", rank=rank, operations=tuple(operations), positions=tuple(positions))
+
+
+def _with_guessed_members(groups: list[Group], processes: list[Process]) -> list[Group]:
+    """gloo files a wrong configuration under the name '', so only their use shows its groups."""
+    users: dict[int, list[int]] = {}
+    for process in processes:
+        for position in process.positions or ():
+            users.setdefault(position.group, []).append(process.rank or 0)
+    everyone = range((processes[-1].rank or 0) + 1)
+    return [
+        group
+        if group.members
+        else replace(group, members=tuple(everyone if group.label == "default" else users[index]))
+        for index, group in enumerate(groups)
+    ]
 
 
 def _status_names(dump: Dump, names: list[str]) -> dict[str, str]:

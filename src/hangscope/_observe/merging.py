@@ -33,7 +33,7 @@ def merge(parts: Sequence[Evidence], fallback: Evidence) -> Evidence:
         # Containers may have one host name, and pids of their own.
         suffix = f" ({number})" if own_pids & pids else ""
         pids |= own_pids
-        processes += (_renumbered(process, groups, suffix) for process in part.processes)
+        processes += (renumbered(process, groups, suffix) for process in part.processes)
     for process in fallback.processes:
         if process.rank not in ranks:
             ranks.add(process.rank)
@@ -47,7 +47,9 @@ def merge(parts: Sequence[Evidence], fallback: Evidence) -> Evidence:
     )
 
 
-def _renumbered(process: Process, groups: list[int], host_suffix: str) -> Process:
+def renumbered(process: Process, groups: list[int], host_suffix: str = "") -> Process:
+    """`groups` has the new index of each group."""
+
     def moved(records: tuple[R, ...] | None) -> tuple[R, ...] | None:
         return records and tuple(
             record

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -35,7 +36,7 @@ def kept_history(world_size: int | None) -> int:
     return max(5, min(128, 4096 // (world_size or 1)))
 
 
-class Entry(Struct, kw_only=True):
+class Entry(Struct, kw_only=True, gc=False):
     process_group: Annotated[list[Name], Meta(min_length=1, max_length=2)]
     profiling_name: Name
     collective_seq_id: Count = 0
@@ -70,11 +71,11 @@ class Dump(Struct, kw_only=True):
     entries: list[Entry] | None = None
 
 
-def parse_dump(content: bytes) -> Dump:
+def parse_dump(content: bytes, unpickle: Callable[[bytes], Any] = load_plain) -> Dump:
     if not content.strip():
         raise UnreadableError("it is empty")
     if content.startswith(b"\x80"):
-        data = load_plain(content)
+        data = unpickle(content)
     elif content[:64].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
         try:
             data = json.loads(content)
@@ -242,7 +243,12 @@ def _on_device(entry: Entry) -> bool:
 
 
 def _name(entry: Entry) -> str:
-    name = _VARIANT.sub("", entry.profiling_name.rpartition(":")[2])
+    return _plain_name(entry.profiling_name)
+
+
+@lru_cache(maxsize=1024)
+def _plain_name(profiling_name: str) -> str:
+    name = _VARIANT.sub("", profiling_name.rpartition(":")[2])
     return name.replace("allreduce", "all_reduce").replace("allgather", "all_gather")
 
 

@@ -1,6 +1,7 @@
 """One trace of all ranks on one clock: the last profiled steps, then on to the end of the job."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from statistics import median
 
 import msgspec
@@ -42,13 +43,15 @@ def merged_trace(
         return None
     zero_ns = int(max(times_s) * 1e9) if times_s else max(t.base_ns for t in traces.values())
     tracks: dict[int, list[_Slice]] = {}
+    groups = evidence.groups if evidence else ()
+    name_of = cache(lambda group: show_group(groups[group]))
     for rank in sorted(shown):
         process = processes.get(rank)
         own_zero_ns = zero_ns + int(skews_s.get(process.host, 0.0) * 1e9) if process else zero_ns
         tracks[rank] = list(_profiled(traces[rank], own_zero_ns)) if rank in traces else []
         if process and evidence:
             end_us = ((evidence.taken_at or max(times_s) + 1) * 1e9 - zero_ns) / 1000
-            tracks[rank] += _since_then(process, evidence, own_zero_ns, end_us)
+            tracks[rank] += _since_then(process, evidence.stall_s, name_of, own_zero_ns, end_us)
     first_us = min((start for slices in tracks.values() for _, start, _ in slices), default=0.0)
     events = [event for rank in tracks for event in _track(rank, tracks[rank], first_us)]
     return msgspec.json.encode({"displayTimeUnit": "ms", "traceEvents": events})
@@ -80,26 +83,26 @@ def _profiled(trace: Trace, zero_ns: int) -> Iterator[_Slice]:
 
 
 def _since_then(
-    process: Process, evidence: Evidence, zero_ns: int, end_us: float
+    process: Process, stall_s: float, name_of: Callable[[int], str], zero_ns: int, end_us: float
 ) -> Iterator[_Slice]:
     for operation in process.operations or ():
         if operation.issued_at:
             start_us = (operation.issued_at * 1e9 - zero_ns) / 1000
             # The recorders keep no time of finishing, so a finished one is only marked.
             lasts_us = _MARK_US if operation.finished else max(_MARK_US, end_us - start_us)
-            yield "collectives", start_us, _operation(operation, evidence, lasts_us)
+            yield "collectives", start_us, _operation(operation, name_of(operation.group), lasts_us)
     frame = process.threads[0].user_frame if process.threads else None
-    if frame and evidence.stall_s:
+    if frame and stall_s:
         details = _args({"source": frame.source, "file": frame.file})
-        stall_us = evidence.stall_s * 1e6
+        stall_us = stall_s * 1e6
         name = f"at {frame.place} in {frame.function}"
         yield "stall", end_us - stall_us, Event(name=name, cat="stall", dur=stall_us, args=details)
 
 
-def _operation(operation: Operation, evidence: Evidence, lasts_us: float) -> Event:
+def _operation(operation: Operation, group: str, lasts_us: float) -> Event:
     name = operation.name or "collective"
     name += f" #{operation.position}" if operation.position else f" (peer {operation.peer})"
-    details = {"group": show_group(evidence.groups[operation.group]), "payload": operation.payload}
+    details = {"group": group, "payload": operation.payload}
     return Event(
         name=name if operation.finished else f"unfinished: {name}",
         cat="collective" if operation.finished else "unfinished",

@@ -4,21 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-from hangscope._model.errors import HangscopeError
 from hangscope._model.report import Report
 from hangscope._render import github
 from hangscope._supervise import console
-from hangscope._supervise.folder import check_writable, write_whole
-
-
-def check_junit(path: str) -> str:
-    try:
-        if os.path.isdir(path):
-            raise IsADirectoryError(0, "it is a folder, not a file")
-        check_writable(Path(path).absolute().parent)
-    except OSError as error:
-        raise HangscopeError(f"Cannot write to --junit {path}: {error.strerror}.") from None
-    return os.path.abspath(path)
+from hangscope._supervise.folder import write_whole
 
 
 def write_junit(path: str, content: bytes) -> None:

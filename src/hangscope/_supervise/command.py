@@ -9,11 +9,20 @@ import termios
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
+from msgspec import Struct
+
 from hangscope._model.errors import NOT_EXECUTABLE_STATUS, NOT_FOUND_STATUS, HangscopeError
 from hangscope._observe import tree
 from hangscope._probe import identity
 
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+class Ended(Struct, frozen=True):
+    status: int
+    # For `compare`.
+    has_own_profiler: bool = False
+    step_s: float | None = None
 
 
 def check_command(program: str) -> None:

@@ -18,12 +18,11 @@ from hangscope._model.errors import HangscopeError
 from hangscope._model.options import Options
 from hangscope._model.report import Comparison, Outcome, Report, Trial
 from hangscope._supervise import console
-from hangscope._supervise.command import check_command
+from hangscope._supervise.command import Ended, check_command
 from hangscope._supervise.folder import RUNS
 from hangscope._supervise.look import Look
 from hangscope._supervise.reporter import Reporter
 from hangscope._supervise.result import Result
-from hangscope._supervise.run import Ended
 from hangscope._supervise.signals import ENDING
 
 

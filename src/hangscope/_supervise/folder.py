@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hangscope._model.errors import HangscopeError
+from hangscope._model.options import Options
 
 DEFAULT_PARENT = "hangscope-out"
 TRACES = "traces"
@@ -32,7 +33,7 @@ class RunFolder:
             return
         try:
             self.path = Path(out).absolute()
-            check_writable(self.path)
+            _check_writable(self.path)
         except OSError as error:
             raise HangscopeError(f"Cannot write to --out {out}: {error.strerror}.") from None
 
@@ -106,6 +107,24 @@ class RunFolder:
         return self.is_chosen or self._is_made
 
 
+class Destinations:
+    """Where a run's results go. What cannot be written is refused here, before anything starts."""
+
+    def __init__(self, options: Options, working_folder: str | None = None) -> None:
+        self.junit = _check_junit(options.junit) if options.junit else None
+        self.folder = RunFolder(options.out, working_folder)
+
+
+def _check_junit(path: str) -> str:
+    try:
+        if os.path.isdir(path):
+            raise IsADirectoryError(0, "it is a folder, not a file")
+        _check_writable(Path(path).absolute().parent)
+    except OSError as error:
+        raise HangscopeError(f"Cannot write to --junit {path}: {error.strerror}.") from None
+    return os.path.abspath(path)
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """By mkdir, which is atomic on every shared file system. A lock whose holder has died is
@@ -124,7 +143,7 @@ def locked(folder: Path) -> Iterator[None]:
             lock.rmdir()
 
 
-def check_writable(folder: Path) -> None:
+def _check_writable(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(0, "it is a file, not a folder")
     folder.mkdir(parents=True, exist_ok=True)

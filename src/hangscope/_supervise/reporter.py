@@ -15,7 +15,7 @@ from hangscope._model.options import Options
 from hangscope._render import text
 from hangscope._render.junit import junit_xml
 from hangscope._supervise import ci, console
-from hangscope._supervise.folder import TRACES, RunFolder
+from hangscope._supervise.folder import TRACES, Destinations
 from hangscope._supervise.look import Look
 from hangscope._supervise.nodes import Nodes
 from hangscope._supervise.policy import Limits
@@ -26,10 +26,12 @@ _NOTIFY_WITHIN_S = 30.0
 
 
 class Reporter:
-    def __init__(self, options: Options, name: str = "", working_folder: str | None = None) -> None:
+    def __init__(
+        self, options: Options, name: str = "", destinations: Destinations | None = None
+    ) -> None:
         """`name` is the job's, for JUnit."""
-        self.junit = ci.check_junit(options.junit) if options.junit else None
-        self.folder = RunFolder(options.out, working_folder)
+        destinations = destinations or Destinations(options)
+        self.junit, self.folder = destinations.junit, destinations.folder
         self.nodes = Nodes()
         self._shared: SharedFolder | None = None
         self._notify = options.notify

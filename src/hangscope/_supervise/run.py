@@ -1,291 +1,33 @@
-"""The supervisor of `run` and `launch`: start a command, watch it, and end it if it hangs."""
+"""Starts a command under the probe. Only what that takes is imported before it runs."""
 
 import os
-import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import TypeVar
+from collections.abc import Sequence
+from contextlib import closing
 
-from msgspec import Struct
-
-from hangscope._model.errors import HANG_STATUS
 from hangscope._model.options import Options
-from hangscope._model.report import Outcome
-from hangscope._model.words import listing
-from hangscope._observe import tree
-from hangscope._observe.masking import mask_command
-from hangscope._observe.observer import Observer
-from hangscope._observe.probes import Probes
-from hangscope._observe.traces import collect_traces
-from hangscope._render.text import headline
-from hangscope._supervise import console
-from hangscope._supervise.cluster.joining import Joining
-from hangscope._supervise.command import Command, check_command
-from hangscope._supervise.ending import end_processes
-from hangscope._supervise.hang import save_hang
-from hangscope._supervise.look import Look
-from hangscope._supervise.monitor import TICK_S, Monitor
-from hangscope._supervise.reporter import Reporter
-from hangscope._supervise.result import Result
-from hangscope._supervise.signals import ENDING, Signals
-from hangscope._supervise.watchers import Watchers
+from hangscope._supervise.cluster.address import store_address
+from hangscope._supervise.command import Command, Ended, check_command
+from hangscope._supervise.folder import Destinations
+from hangscope._supervise.signals import Signals
 from hangscope._supervise.workspace import Workspace
 
-T = TypeVar("T")
-
-# A CI runner that cancels a step allows it about 10 s.
-_HURRIED_LOOK_WITHIN_S = 3.0
-# Ctrl-C in a shorter pause is just Ctrl-C.
-_CANCELLED_STALL_S = 2.0
-# A job that dies of a HangError makes a little progress on its way out.
-_UNWINDING_S = 1.0
-_SHORTEST_TICK_S = 0.02
-
-
-class Ended(Struct, frozen=True):
-    status: int
-    # For `compare`.
-    has_own_profiler: bool
-    step_s: float | None
+# A command that ends this soon, as most of a script's do, does not wait for the supervisor to load.
+_AT_ONCE_S = 0.02
 
 
 def run(arguments: Sequence[str], options: Options) -> Ended:
     check_command(arguments[0])
-    reporter = Reporter(options, mask_command(arguments))
-    with ExitStack() as cleanup:
-        signals = Signals()
-        cleanup.callback(signals.close)
-        joining = Joining(options, reporter.folder)
-        cleanup.callback(joining.close)
-        workspace = Workspace.create()
-        cleanup.enter_context(workspace.removed_afterwards())
+    destinations = Destinations(options)
+    if options.store:
+        store_address(options.store)
+    with closing(Signals()) as signals, Workspace.create().removed_afterwards() as workspace:
         environment = os.environ | workspace.inject(options, os.environ, os.getpid())
-        reporter.folder.shelve_earlier_run()
-        cleanup.callback(reporter.close)
+        destinations.folder.shelve_earlier_run()
         job = Command(arguments, environment)
-        probes = Probes(workspace.folder)
-        status = _Supervisor(job, options, signals, reporter, probes, joining).watch()
-        return Ended(status, probes.has_seen_profiler, probes.step_s())
+        if not (options.out or options.junit):
+            signals.wait(_AT_ONCE_S)
+            if (status := job.exit_status()) is not None:
+                return Ended(status)
+        from hangscope._supervise.supervisor import supervise
 
-
-class _Supervisor:
-    def __init__(
-        self,
-        job: Command,
-        options: Options,
-        signals: Signals,
-        reporter: Reporter,
-        probes: Probes,
-        joining: Joining,
-    ) -> None:
-        self._job = job
-        self._options = options
-        self._signals = signals
-        self._reporter = reporter
-        self._probes = probes
-        self._joining = joining
-        self._observer = Observer(self._pids, lambda: [job.pid], probes)
-        self._monitor = Monitor(self._observer, options, reporter.slow, reporter.moving)
-        self._monitor.on_evidence = lambda evidence: joining.seat.note_processes(evidence.processes)
-        self._watchers = Watchers(probes, options, reporter)
-        self._deadline = time.monotonic() + (options.deadline_s or float("inf"))
-        # A hang from which the job was left to recover; progress after this time shows it has.
-        self._unrecovered: tuple[Result, float] | None = None
-        self._is_interrupted = False
-        self._interrupted_stall: Look | None = None
-        # A look during which the whole group was signalled shows a dying job, not its stall.
-        self._stall_before_signal: Look | None = None
-        self._has_failed = False
-
-    def watch(self) -> int:
-        while (status := self._job.exit_status()) is None:
-            self._signals.wait(
-                max(_SHORTEST_TICK_S, min(TICK_S, self._deadline - time.monotonic()))
-            )
-            self._reporter.poll_notifiers()
-            self._job.reap_orphans(self._own_pids())
-            self._relay_signals()
-            if self._job.exit_status() is None and self._step():
-                return HANG_STATUS
-            if not self._signals.has_ending:
-                self._stall_before_signal = self._monitor.last_stall
-        self._relay_signals()
-        return self._conclude(status)
-
-    def _step(self) -> bool:
-        """True when it has ended the job."""
-        self._joining.seat.note_statuses(self._probes.live.values())
-        if self._joining.join_if_spread():
-            self._monitor.nodes = self._joining.nodes
-            self._reporter.share(self._joining.nodes, self._joining.seat.name)
-        nodes = self._monitor.nodes
-        self._watchers.poll()
-        self._monitor.options = self._watchers.options
-        self._observer.main_threads = self._watchers.watched_threads
-        if verdict := self._guarded(lambda: nodes.step(self._monitor)):
-            return self._act_on(*verdict)
-        if nodes.has_plea or (time.monotonic() >= self._deadline and not nodes.defers_deadline()):
-            self._end_job(self._look_now(), "deadline")
-            return True
-        if self._watchers.take_overdue() and (look := self._look_now()):
-            return self._raise_in_watches(look, "deadline")
-        hang = self._find_hang()
-        return hang is not None and self._act_on(hang, "hang")
-
-    def _act_on(self, look: Look, outcome: Outcome) -> bool:
-        """True when it has ended the job."""
-        on_hang = self._options.on_hang if outcome == "hang" else "kill"
-        if self._watchers.innermost and outcome == "hang":
-            return self._raise_in_watches(look, outcome)
-        if on_hang == "report":
-            self._announce(self._keep_hang(look, is_doomed=False))
-        elif on_hang == "restart" and (look.live_ranks or look.is_given):
-            self._end_ranks(look)
-        else:
-            self._end_job(look, outcome)
-            return True
-        return False
-
-    def _own_pids(self) -> set[int]:
-        return {self._signals.witness_pid, *self._reporter.own_pids, *self._joining.own_pids}
-
-    def _pids(self) -> list[int]:
-        """Ranks register themselves, because a launcher may start them outside our tree."""
-        pids = self._job.pids(self._own_pids())
-        strays = list(filter(self._probes.is_genuine, self._probes.live.keys() - set(pids)))
-        return list(dict.fromkeys(pids + tree.descendants(strays))) if strays else pids
-
-    def _find_hang(self) -> Look | None:
-        if self._signals.was_suspended():
-            self._monitor.restart_clock()
-        hang = self._guarded(self._monitor.step)
-        if hang and self._signals.was_suspended():
-            self._monitor.forget()
-            return None
-        return hang
-
-    def _look_now(self) -> Look | None:
-        return self._guarded(lambda: self._monitor.look_now(_HURRIED_LOOK_WITHIN_S))
-
-    def _guarded(self, action: Callable[[], T]) -> T | None:
-        """A fault of ours must not reach the job."""
-        try:
-            return action()
-        except Exception as error:
-            if not self._has_failed:
-                console.note_bug(error)
-            self._has_failed = True
-            return None
-
-    def _relay_signals(self) -> None:
-        for number, group_got_it in self._signals.take().items():
-            if number in ENDING and not self._is_interrupted:
-                self._is_interrupted = True
-                self._save_interrupted_stall(job_is_dying=group_got_it)
-            self._job.relay(number, group_got_it)
-
-    def _save_interrupted_stall(self, job_is_dying: bool) -> None:
-        """KILL may follow soon, so the evidence is saved before the signal is passed on."""
-        look = self._stall_before_signal
-        # A cluster's launcher signals all nodes at once, and those would not answer.
-        if (
-            not (job_is_dying or self._monitor.nodes.is_spread)
-            and self._monitor.stall_s >= _CANCELLED_STALL_S
-        ):
-            look = self._look_now() or look
-        if look and look.diagnosis.is_stalled:
-            self._interrupted_stall = look
-            self._reporter.show(
-                save_hang(look, self._observer, self._reporter, "interrupted", None, False)
-            )
-
-    def _keep_hang(self, hang: Look, is_doomed: bool) -> Result:
-        folder = self._reporter.next_hang()
-        return save_hang(hang, self._observer, self._reporter, "hang", None, is_doomed, folder)
-
-    def _announce(self, result: Result) -> None:
-        self._reporter.show(result)
-        self._reporter.notify(result)
-
-    def _raise_in_watches(self, look: Look, outcome: Outcome) -> bool:
-        """The job may catch the HangError and go on. True if it was ended instead."""
-        result, came_back = self._watchers.handle(look, outcome, self._observer, self._pids)
-        if result and outcome == "hang" and self._monitor.options.on_hang == "report":
-            return False
-        self._monitor.forget()
-        if result:
-            self._unrecovered = result, time.monotonic() + _UNWINDING_S
-        if came_back or self._options.on_hang == "restart":
-            return False
-        self._conclude(HANG_STATUS)
-        return True
-
-    def _end_ranks(self, hang: Look) -> None:
-        ranks = [p.pid for p in self._observer.local(hang.evidence) if p.role == "rank" and p.pid]
-        result = self._keep_hang(hang, is_doomed=True)
-        console.note(f"{headline(result.report)}; ending the ranks, for their launcher to restart")
-        end_processes(ranks, self._options.kill_after_s)
-        self._announce(result)
-        self._monitor.forget()
-        self._unrecovered = result, time.monotonic()
-
-    def _end_job(self, look: Look | None, outcome: Outcome) -> None:
-        if look is None:
-            result = self._reporter.save(Result.of(None, outcome, HANG_STATUS))
-        else:
-            result = save_hang(look, self._observer, self._reporter, outcome, HANG_STATUS, True)
-        if not result.is_given:
-            console.note(f"{headline(result.report)}; ending the job")
-        self._end_all()
-        # Last, so that the launcher's own complaints do not bury it.
-        self._announce(result)
-
-    def _end_all(self) -> None:
-        left = end_processes(self._pids(), self._options.kill_after_s, self._pids)
-        self._job.exit_status()
-        self._job.reap_orphans(self._own_pids())
-        self._job.restore_terminal()
-        if left:
-            console.note(f"KILL has not ended {listing([f'process {pid}' for pid in left])}")
-
-    def _conclude(self, status: int) -> int:
-        """The job has ended by itself; or of a hang that it was left to recover from."""
-        if status == 0:
-            self._monitor.note_finish()
-        self._probes.poll()
-        traces = collect_traces(self._probes.folder)
-        if hang := self._fatal_hang(status):
-            hang = self._reporter.save(hang.with_status(HANG_STATUS), traces)
-            self._end_all()
-            console.say("\n" + hang.for_terminal())
-            return HANG_STATUS
-        outcome, look = self._how_it_ended(status)
-        nodes = self._monitor.nodes
-        if outcome == "failed":
-            look = self._guarded(lambda: nodes.after_failure(look, self._monitor.stall_s))
-        # The ranks here may have died of another node's being ended, before we heard of it.
-        if status and (verdict := nodes.take_verdict()):
-            self._end_job(*verdict)
-            return HANG_STATUS
-        if traces and nodes.leads:  # To merge theirs too.
-            nodes.await_farewells()
-        result = self._reporter.conclude(Result.of(look, outcome, status), traces)
-        if look and outcome == "failed":
-            self._announce(result)
-        return status
-
-    def _fatal_hang(self, status: int) -> Result | None:
-        if self._unrecovered is None or self._probes.progress_at > self._unrecovered[1]:
-            return None
-        # A job that catches a HangError may finish. Ranks that we ended have not, even if their
-        # TERM handlers exit with 0.
-        return self._unrecovered[0] if status or self._options.on_hang == "restart" else None
-
-    def _how_it_ended(self, status: int) -> tuple[Outcome, Look | None]:
-        if self._is_interrupted and (status or self._interrupted_stall):
-            return "interrupted", self._interrupted_stall
-        if status == 0:
-            return "finished", None
-        # If ranks were waiting, the framework's own timeout has probably ended it.
-        stall = self._monitor.last_stall
-        return "failed", stall if stall and stall.diagnosis.has_waiters else None
+        return supervise(job, arguments, options, destinations, signals, workspace.folder)

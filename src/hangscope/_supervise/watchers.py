@@ -24,6 +24,7 @@ from hangscope._probe import slot
 from hangscope._render.text import headline
 from hangscope._supervise import ci, console
 from hangscope._supervise.ending import end_processes
+from hangscope._supervise.folder import Destinations
 from hangscope._supervise.hang import save_hang
 from hangscope._supervise.look import Look
 from hangscope._supervise.reporter import Reporter
@@ -143,12 +144,12 @@ class Watchers:
             self._reporter.adopt(options)
             return self._reporter
         try:
-            reporter = Reporter(options, name, record.folder)
+            reporter = Reporter(options, name, Destinations(options, record.folder))
             if options.on_hang != "report":
                 reporter.folder.shelve_earlier_run()
         except HangscopeError as error:
             console.note(str(error))
-            reporter = Reporter(replace(options, out=None, junit=None), name, record.folder)
+            reporter = Reporter(options, name, Destinations(Options(), record.folder))
         reporter.nodes = self._reporter.nodes if self._reporter else reporter.nodes
         return reporter
 

@@ -133,7 +133,7 @@ class Workspace:
         return int(pid) if is_running else None
 
     @contextmanager
-    def removed_afterwards(self) -> Iterator[None]:
+    def removed_afterwards(self) -> Iterator["Workspace"]:
         """Also if we are killed: a shell waits for the end of a pipe from us."""
         command = ["/bin/sh", "-c", 'read line; exec rm -rf -- "$1"', JANITOR, str(self.folder)]
         janitor = None
@@ -143,7 +143,7 @@ class Workspace:
                 command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
             )
         try:
-            yield
+            yield self
         finally:
             self.remove()
             if janitor:

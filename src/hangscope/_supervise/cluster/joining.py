@@ -1,13 +1,9 @@
 """Whether this supervisor is one of several, and where they meet."""
 
-import importlib.util
-import os
-import re
-import sys
 from typing import TYPE_CHECKING
 
-from hangscope._model.errors import HangscopeError
 from hangscope._model.options import Options
+from hangscope._supervise.cluster.address import store_address
 from hangscope._supervise.cluster.seat import Seat
 from hangscope._supervise.folder import NODES, RunFolder
 from hangscope._supervise.nodes import Nodes
@@ -30,7 +26,7 @@ class Joining:
             from hangscope._supervise.cluster import boards
 
             # At once, since torch takes seconds to import.
-            self._store = boards.StoreBoard(*_parse_store(options.store), _token())
+            self._store = boards.StoreBoard(*store_address(options.store))
 
     @property
     def own_pids(self) -> set[int]:
@@ -55,21 +51,3 @@ class Joining:
             self._store.close()
         elif self._board and not self.seat.is_partial:  # Its ranks were only slow to start.
             self._board.remove()
-
-
-def _parse_store(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"\[([0-9a-fA-F:.]+)\]:([0-9]{1,5})|(\w[\w.-]*):([0-9]{1,5})", text)
-    if not match or not 0 < int(match[2] or match[4]) < 1 << 16:
-        raise HangscopeError(f"--store {text} is not HOST:PORT, such as node1:29600.")
-    if importlib.util.find_spec("torch") is None:
-        raise HangscopeError(
-            f"--store needs torch, which is not installed for {sys.executable}. Install it, or "
-            "give the nodes one --out folder instead."
-        )
-    return match[1] or match[3], int(match[2] or match[4])
-
-
-def _token() -> bytes:
-    if token := os.environb.get(b"HANGSCOPE_TOKEN"):
-        return token
-    raise HangscopeError("--store needs HANGSCOPE_TOKEN: a secret that all of the nodes share.")

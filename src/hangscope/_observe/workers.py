@@ -1,0 +1,50 @@
+"""Runs a reader of untrusted bytes in forked processes, where it may crash or run wild."""
+
+import os
+import resource
+import signal
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
+
+from hangscope._observe import procfs
+
+
+def run_confined(
+    tasks: Sequence[Callable[[], bytes]], within_s: int, memory_bytes: int
+) -> list[bytes | None]:
+    """All at once. None for each that has failed, or passed a limit."""
+    workers = [_start(task, within_s, memory_bytes) for task in tasks]
+    return [_finish(*worker) if worker else None for worker in workers]
+
+
+def _start(
+    task: Callable[[], bytes], within_s: int, memory_bytes: int
+) -> tuple[int, BinaryIO] | None:
+    reader, writer = os.pipe()
+    with open(writer, "wb") as answer:
+        try:
+            pid = os.fork()
+        except OSError:
+            os.close(reader)
+            return None
+        if pid:
+            return pid, open(reader, "rb")
+        try:
+            used_bytes = int(procfs.read("/proc/self/statm").split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used_bytes + memory_bytes,) * 2)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(within_s)
+            content = task()
+            signal.alarm(0)
+            answer.write(content)
+            answer.close()
+            os._exit(0)
+        finally:
+            os._exit(1)
+
+
+def _finish(pid: int, answer: BinaryIO) -> bytes | None:
+    with answer:
+        content = answer.read()
+    return None if os.waitpid(pid, 0)[1] else content
