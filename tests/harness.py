@@ -20,6 +20,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 JOBS = ROOT / "tests" / "jobs"
 EXAMPLES = ROOT / "examples"
+SAMPLES = ROOT / "tests" / "samples"
 PYTHON = sys.executable
 PADDLE, MINDSPORE = (ROOT / f".venv-{name}" / "bin" for name in ("paddle", "mindspore"))
 HANGSCOPE = str(Path(PYTHON).with_name("hangscope"))

@@ -138,6 +138,42 @@ def test_a_bad_dump_is_named_and_the_rest_are_diagnosed(bench, content, why):
     assert not (bench.folder / "imported").exists()
 
 
+def deep_key(layers):
+    """A dictionary whose key Python's unpickler has to hash."""
+    return b"\x80\x02}N" + layers + b"Ns."
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pickle.dumps(Importing()),
+        b"\x80\x02Nr\xff\xff\xff\x7f.",
+        deep_key(b"\x85" * 1_000_000),
+        deep_key(b"q\x00h\x00\x86" * 80),
+    ],
+    ids=["imports", "allocates", "overflows-the-stack", "never-ends"],
+)
+def test_a_bad_dump_among_large_ones_costs_only_its_worker(bench, content):
+    folder = write_dumps(bench.folder / "dumps")
+    (folder / "nccl_trace_rank_1").write_bytes(pickle.dumps(dump_of() | {"more": "x" * 2**21}))
+    (folder / "nccl_trace_rank_0").write_bytes(content)
+    run = bench.hangscope("report", "--out=out", folder)
+    assert (run.status, run.culprit_ranks) == (0, {2})
+    assert any("Skipped nccl_trace_rank_0" in spot for spot in run.report["blind_spots"])
+    assert not (bench.folder / "imported").exists()
+
+
+@needs_real_dumps
+@pytest.mark.parametrize("folder", ["device-fault", "held-gil"])
+def test_workers_read_what_one_process_does(monkeypatch, folder):
+    paths = sorted((REAL_DUMPS / folder).iterdir())
+    found = []
+    for threshold in (0, 1 << 40):
+        monkeypatch.setattr("hangscope._observe.dumps._WORTH_WORKERS_BYTES", threshold)
+        found.append(read_dumps(paths))
+    assert found[0] == found[1]
+
+
 def test_an_oversized_dump_is_refused_unread(tmp_path):
     with open(write_dumps(tmp_path) / "nccl_trace_rank_0", "wb") as file:
         file.truncate(recorder.LARGEST_DUMP_BYTES + 1)

@@ -1,21 +1,22 @@
 """The project as a whole: its boundaries, its packaging, its examples and its stored formats."""
 
 import ast
+import gzip
 import json
 import shutil
 import subprocess
 import sys
 import sysconfig
 
+import msgspec
 import pytest
-from harness import EXAMPLES, PYTHON, ROOT, blamed_source
+from harness import EXAMPLES, PYTHON, ROOT, SAMPLES, blamed_source
 
 import hangscope
 from hangscope._model import storage
 from hangscope._model.errors import UnreadableError
 
 SOURCE = ROOT / "src" / "hangscope"
-SAMPLES = ROOT / "tests" / "samples"
 MAY_IMPORT = {
     "_probe": set(),
     "_model": {"msgspec"},
@@ -127,15 +128,28 @@ def test_examples_hang_as_they_say(bench, name, kind, ranks):
     "sample", sorted(SAMPLES.glob("v*/*")), ids=lambda p: f"{p.parent.name}-{p.name}"
 )
 def test_what_a_release_saved_opens_whole(bench, sample):
-    saved = json.loads((sample / "report.json").read_text())
-    assert (
-        json.loads(storage.encode_report(storage.decode_report(json.dumps(saved).encode()))).items()
-        >= saved.items()
-    )
+    """The .json files never change. report.txt follows the wording of the day."""
+    report = (sample / "report.json").read_bytes()
+    evidence = (sample / "evidence.json.gz").read_bytes()
+    assert holds(msgspec.to_builtins(storage.decode_report(report)), json.loads(report))
+    read = msgspec.to_builtins(storage.decode_evidence(evidence))
+    assert holds(read, json.loads(gzip.decompress(evidence)))
     run = bench.hangscope("report", "--out=out", sample)
     assert run.status == 0
-    assert run.report == saved
+    saved = json.loads(report)
+    for finding in saved["findings"]:
+        del finding["summary"], finding["advice"]
+    assert holds(run.report, saved)
     assert (bench.folder / "out/report.txt").read_text() == (sample / "report.txt").read_text()
+
+
+def holds(read, saved):
+    """Whether all that was saved is there, beside any fields that have been added since."""
+    if isinstance(saved, dict):
+        return all(key in read and holds(read[key], saved[key]) for key in saved)
+    if isinstance(saved, list):
+        return len(read) == len(saved) and all(map(holds, read, saved))
+    return read == saved
 
 
 def test_a_newer_format_asks_for_an_upgrade():

@@ -142,6 +142,29 @@ def test_names_rank_and_line_in_an_isolated_interpreter(bench):
     assert any("No probe runs in ranks 0-2" in spot for spot in run.report["blind_spots"])
 
 
+@pytest.mark.parametrize("meeting", ["dist.barrier()", "take_turns()"])
+def test_waits_that_nothing_counts_do_not_add_up_to_the_busy_timeout(bench, meeting):
+    job = bench.write(f"""
+        import fcntl, time, torch.distributed as dist
+        def work():
+            until = time.monotonic() + 0.5
+            while time.monotonic() < until:
+                pass
+        def take_turns():
+            with open("lock", "w") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                work()
+            time.sleep(0.01)
+        dist.init_process_group("gloo")
+        for _ in range(10):
+            if dist.get_rank() == 0:
+                work()
+            {meeting}
+    """)
+    job = torchrun(2, "--no-python", PYTHON, "-I", job)
+    bench.watch(*job, options="--timeout 3 --busy-timeout 6").assert_healthy()
+
+
 def test_names_rank_and_line_with_a_torch_that_has_no_flight_recorder(bench):
     job = bench.write(f"""
         import runpy, sys, torch

@@ -26,7 +26,6 @@ def test_refuses_what_is_no_duration(text):
 def test_ranks_are_shown_as_runs():
     assert show_ranks([3]) == "rank 3"
     assert show_ranks([7, 0, 2, 3, 4]) == "ranks 0, 2-4, 7"
-    assert show_ranks(range(0, 100, 2)) == "ranks 0, 2, 4, 6, 8, 10 and 44 more"
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ class Diagnosis:
     # Some rank waits for another.
     has_waiters: bool
     excuse: Excuse | None
-    # Time since a thread that a main thread waits for last issued a collective.
+    # Time since the last progress that is no heartbeat.
     progress_s: float
     graph: Graph | None = field(default=None, repr=False, compare=False)
 
@@ -72,7 +72,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         is_working=job.is_recent(idle_s),
         has_waiters=bool(graph.waiters),
         excuse=_excuse(graph, reached),
-        progress_s=least(*(node.thread.operated_s for node in reached if node is not node.main)),
+        progress_s=_progress_s(graph, reached),
         graph=graph,
     )
 
@@ -104,6 +104,23 @@ def _stalls(graph: Graph) -> list[Finding]:
     findings += explain_roots(graph, trails, pollers)
     decided = [finding for finding in findings if finding.certainty != "undecided"]
     return decided or findings
+
+
+def _progress_s(graph: Graph, reached: list[Node]) -> float:
+    """A thread that a main thread waits for has issued a collective. Or, of waits that nothing
+    counts, every one has been entered anew: each look at a healthy job would find some."""
+    waiting = [graph.waiting_node(unit) for unit in graph.job.units if graph.waits_at[unit]]
+    is_uncounted = waiting and all(_is_uncounted(graph, node) for node in waiting)
+    return least(
+        max(node.thread.asleep_s for node in waiting) if is_uncounted else None,
+        *(node.thread.operated_s for node in reached if node is not node.main),
+    )
+
+
+def _is_uncounted(graph: Graph, node: Node) -> bool:
+    if node.thread.syscall and node.thread.syscall.kind == "file-lock":
+        return True
+    return node.process.operations is None and graph.wait(node).meetings[0].kind == "unknown"
 
 
 def _polls(graph: Graph, trail: Trail) -> bool:

@@ -13,11 +13,12 @@ from msgspec import Struct
 from hangscope._model.evidence import Profiler, Section
 from hangscope._observe import procfs
 from hangscope._observe.spy import RawThread
-from hangscope._probe import slot
+from hangscope._probe import STACK_FILE, slot
 
 # A probe that has not run for this long will not answer.
 SILENT_S = 1.5
 _MOST_DEPARTED = 256
+_TOUCH_EVERY_S = 3600.0
 
 
 class Status(Struct, kw_only=True):
@@ -70,18 +71,28 @@ class Probes:
         self.departed: dict[int, Status] = {}
         self.progress_at = 0.0
         self.has_seen_profiler = False
+        # Why heartbeats may be going unseen, if they may.
+        self.outage = ""
+        self._touched_at = time.monotonic()
+        self._stunted: set[int] = set()
 
     def poll(self, tidy: bool = False) -> None:
         """`tidy` removes the slots of the departed, which only the run's own supervisor may do."""
         try:
-            names = [name for name in os.listdir(self.folder) if name.endswith(slot.SUFFIX)]
+            names = os.listdir(self.folder)
         except OSError:
+            names = []
+        if STACK_FILE not in names:
+            self.outage = f"{self.folder} has been deleted"
             return
-        live = {}
-        for name in names:
+        if tidy:
+            self._keep_fresh()
+        live, stunted = {}, set()
+        for name in (name for name in names if name.endswith(slot.SUFFIX)):
             pid = int(name.removesuffix(slot.SUFFIX))
             status = self._read_status(pid) or self.live.get(pid)
             if status is None:
+                stunted |= {pid} if self._is_stunted(pid) else set()
                 continue
             self.progress_at = max(self.progress_at, status.progress_at or 0.0)
             self.has_seen_profiler |= status.profiler is not None
@@ -89,7 +100,22 @@ class Probes:
                 live[pid] = status
             else:
                 self._depart(status, tidy)
-        self.live = live
+        # Twice, since every slot is short for a moment.
+        self.outage = f"the disk of {self.folder} was full" if stunted & self._stunted else ""
+        self.live, self._stunted = live, stunted
+
+    def _is_stunted(self, pid: int) -> bool:
+        with suppress(OSError):
+            return self._path(pid, slot.SUFFIX).stat().st_size < slot.SIZE and procfs.is_alive(pid)
+        return False
+
+    def _keep_fresh(self) -> None:
+        """A cleaner of temporary folders goes by age, and a job can outlast its patience."""
+        if time.monotonic() - self._touched_at > _TOUCH_EVERY_S:
+            self._touched_at = time.monotonic()
+            for path in (self.folder, *self.folder.glob("*"), *self.folder.glob("site/*")):
+                with suppress(OSError):
+                    os.utime(path, follow_symlinks=False)
 
     def step_s(self) -> float | None:
         """The mean time of a step, in the process that has timed the most."""

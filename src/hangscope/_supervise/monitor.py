@@ -11,7 +11,7 @@ from hangscope._model.evidence import Evidence, Section
 from hangscope._model.options import Options
 from hangscope._observe.activity import SHORTEST_INTERVAL_S, Activity
 from hangscope._observe.observer import LOOK_WITHIN_S, Observer
-from hangscope._supervise import policy
+from hangscope._supervise import console, policy
 from hangscope._supervise.look import Look
 from hangscope._supervise.nodes import Nodes
 from hangscope._supervise.policy import FIRST_LOOK_S, Limits
@@ -62,6 +62,7 @@ class Monitor:
         self._longest_pause_s = 0.0
         self._kept: Look | None = None
         self._kept_until = 0.0
+        self._has_told_outage = False
 
     def step(self) -> Look | None:
         """To be called every TICK_S. Returns the evidence when the job hangs, once for a stall."""
@@ -89,6 +90,9 @@ class Monitor:
 
     def _step(self) -> Look | None:
         self._has_moved()
+        if outage := self.observer.probes.outage:
+            self._sit_out(outage)
+            return None
         stall, limits = self._stall, self._limits()
         age_s = time.monotonic() - stall.since
         first_look_s = min(FIRST_LOOK_S, limits.first_s)
@@ -114,6 +118,13 @@ class Monitor:
         thorough = is_due or age_s >= max(_THOROUGH_FROM_S, 2 * self._longest_pause_s)
         has_ranks = any(status.rank is not None for status in self.observer.probes.live.values())
         return self._examine(thorough) if is_due or has_ranks else None
+
+    def _sit_out(self, outage: str) -> None:
+        """Without its heartbeats, a healthy job would pass for stalled."""
+        if not self._has_told_outage:
+            console.note(f"the job is not watched any more, but for --deadline: {outage}")
+        self._has_told_outage = True
+        self.forget()
 
     def _examine(self, thorough: bool) -> Look | None:
         """A hang takes two looks that agree, with no progress in between."""

@@ -1,0 +1,101 @@
+"""report.html, in a real browser."""
+
+import shutil
+import sys
+
+import pytest
+from harness import PYTHON, ROOT, SAMPLES
+from playwright.sync_api import sync_playwright
+
+from hangscope._model import storage
+
+pytestmark = pytest.mark.slow
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if BROWSER is None:
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=BROWSER, args=QUIET)
+
+
+@pytest.fixture
+def show(browser, bench):
+    """Opens the run's page, and fails the test if that fetches anything or is too wide."""
+
+    def show(width=1200, scheme="light"):
+        page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
+        address, fetched = (bench.folder / "out/report.html").as_uri(), []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(address)
+        assert fetched == [address]
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    return show
+
+
+def brightness(page, style):
+    color = page.evaluate(f"getComputedStyle(document.body).{style}")
+    return sum(map(int, color.removeprefix("rgb(").removesuffix(")").split(","))) / 3
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (1200, "dark"), (390, "light")])
+def test_the_verdict_comes_first_then_the_picture_the_timeline_and_the_stacks(
+    bench, show, width, scheme
+):
+    assert bench.hangscope("report", "--out=out", SAMPLES / "v1/profiler").status == 0
+    page = show(width, scheme)
+    parts = ("h1", ".finding", "#waits", ".timeline", ".stack")
+    tops = [page.locator(part).first.bounding_box()["y"] for part in parts]
+    assert tops == sorted(tops)
+    assert "proved" in page.inner_text("h1")
+    assert page.locator(".box.blamed b").all_inner_texts() == ["rank 0"]
+    assert page.locator("th.divergence").count() == 1
+    contrast = brightness(page, "backgroundColor") - brightness(page, "color")
+    assert contrast > 150 if scheme == "light" else contrast < -150
+    stack = page.locator(".stack").first
+    assert "dist.all_gather_object(timings, own)" in stack.inner_text()
+    assert "distributed_c10d.py" not in stack.inner_text()
+    stack.locator(".fold summary").first.click()
+    assert "distributed_c10d.py" in stack.inner_text()
+
+
+def test_hostile_names_stay_text(bench, show):
+    name = "</summary><script>document.title='x'</script>{{7*7}}"
+    job = bench.write(
+        f"""
+        import threading, time
+        def stuck():
+            time.sleep(99)  # <iframe src=//a></code>
+        thread = threading.Thread(target=stuck, name={name!r})
+        thread.start()
+        thread.join()
+        """,
+        '"><img src=a onerror=alert(1)>\u202e.py',
+    )
+    bench.watch(PYTHON, job, options="--timeout=1").assert_hang("blocked")
+    page = show()
+    assert page.locator("script, img, iframe, [onerror]").count() == 0
+    text = page.inner_text("body")
+    assert name in text
+    assert '"><img src=a onerror=alert(1)>\\u202e.py:3' in text
+    assert "<iframe src=//a></code>" in text
+
+
+def test_16384_ranks_are_grouped(bench, show, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(ROOT / "benchmarks")])
+    from multiplying import Mesh, multiply_evidence
+
+    real = storage.decode_evidence((SAMPLES / "v1/parallel/evidence.json.gz").read_bytes())
+    mesh, saved = Mesh(16384), bench.folder / "evidence.json.gz"
+    saved.write_bytes(storage.encode_evidence(multiply_evidence(real, mesh)))
+    run = bench.hangscope("report", "--out=out", saved)
+    assert (run.status, run.culprit_ranks) == (0, {mesh.culprit})
+    assert len(run.stdout.splitlines()) <= 24
+    page = show()
+    assert page.locator(".box.blamed b").all_inner_texts() == [f"rank {mesh.culprit}"]
+    assert page.locator("body *").count() < 1000

@@ -1,0 +1,234 @@
+"""What goes wrong in hangscope, or around it, never reaches the job."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from harness import HANGSCOPE, PYTHON, wait_for
+
+# Beats until the file `stall` appears; then sleeps until `go` does; then ends with 7.
+JOB = """
+    import os, time, hangscope
+    print("pid", os.getpid())
+    while not os.path.exists("stall"):
+        hangscope.beat()
+        time.sleep(0.01)
+    while not os.path.exists("go"):
+        time.sleep(0.05)  # blamed
+    hangscope.beat()
+    raise SystemExit(7)
+"""
+HANGS = """
+    import time, hangscope
+    hangscope.beat()
+    time.sleep(99)
+"""
+
+
+def start(bench, *launch, options="--timeout=1", **settings):
+    command = [*(launch or [HANGSCOPE]), "run", "--out=out", *options.split()]
+    run = bench.start(*command, PYTHON, bench.write(JOB), **settings)
+    run.wait_for_output("pid")
+    wait_for(lambda: run.stdout.endswith("\n"))
+    return run, psutil.Process(int(run.stdout.split()[1]))
+
+
+def touch(bench, *names):
+    for name in names:
+        (bench.folder / name).touch()
+
+
+def altered(bench, change):
+    """The hangscope command, with a fault put in."""
+    return PYTHON, bench.write(f"{change}\nfrom hangscope._cli import main\nmain()", "altered.py")
+
+
+def is_held(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return not re.search(r"State:\s+[RSD].*TracerPid:\s+0", status, re.DOTALL)
+
+
+def mounting(size, folder):
+    """A prefix that gives the command a small file system of its own."""
+    script = f'mkdir -p {folder} && mount -t tmpfs -o size={size} none {folder} && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("mounting needs root")
+    return prefix
+
+
+def test_the_job_outlives_a_supervisor_that_is_killed(bench):
+    run, job = start(bench, options="--timeout=60")
+    run.process.kill()
+    wait_for(lambda: not list(bench.temporary.iterdir()))
+    touch(bench, "stall")
+    assert not is_held(job)
+    touch(bench, "go")
+    wait_for(lambda: not bench.processes())
+    assert run.stderr == ""
+
+
+def test_no_process_stays_held_when_the_supervisor_is_killed_during_a_native_dump(bench):
+    run, job = start(bench)
+    touch(bench, "stall")
+    report = bench.folder / "out/report.json"
+    while not (is_held(job) or report.exists()):
+        pass
+    run.process.kill()
+    wait_for(lambda: not job.is_running() or not is_held(job) or job.status() == "zombie", 10)
+    touch(bench, "go")
+
+
+def test_a_deleted_folder_is_made_again(bench):
+    run, _ = start(bench)
+    shutil.rmtree(bench.folder / "out")
+    touch(bench, "stall")
+    run.assert_hang("spin")
+
+
+def test_a_deleted_workspace_does_not_make_a_moving_job_look_idle(bench):
+    run, _ = start(bench)
+    [workspace] = bench.temporary.iterdir()
+    wait_for(lambda: list(workspace.glob("*.slot")))
+    shutil.rmtree(workspace)
+    run.wait_for_output("is not watched any more")
+    with pytest.raises(subprocess.TimeoutExpired):
+        run.process.wait(4)
+    touch(bench, "stall", "go")
+    assert run.status == 7
+
+
+def test_on_a_full_disk_the_report_is_shown_and_saved_elsewhere(bench):
+    job = bench.write(f"import os; os.system('cat /dev/zero >out/filler 2>&-')\nif True:{HANGS}")
+    run = bench.watch(PYTHON, job, options="--timeout=1", prefix=mounting("64k", "out"))
+    assert run.status == 124
+    assert "No space left on device" in run.stderr
+    assert "job.py:5" in run.stderr
+    [elsewhere] = bench.temporary.glob("hangscope-out-*")
+    assert "job.py:5" in (elsewhere / "report.txt").read_text()
+    shutil.rmtree(elsewhere)
+
+
+def test_a_temporary_folder_that_fills_up_harms_no_job(bench):
+    job = bench.write("""
+        import os, time
+        os.system('cat /dev/zero >$TMPDIR/filler 2>&-')
+        import hangscope
+        for _ in range(40):
+            hangscope.beat()
+            time.sleep(0.1)
+    """)
+    run = bench.watch(PYTHON, job, options="--timeout=1", prefix=mounting("256k", "tmp"))
+    run.assert_healthy()
+
+
+@pytest.mark.parametrize(
+    ("program", "words"), [(None, "is not installed"), ("sleep 99", "did not answer in time")]
+)
+def test_without_a_working_py_spy_the_probe_gives_the_line(bench, program, words):
+    stand_in = bench.write(f"#!/bin/sh\n{program}", "py-spy")
+    stand_in.chmod(0o755)
+    found = str(stand_in) if program else None
+    launch = altered(
+        bench,
+        f"from hangscope._observe import spy; spy.find_py_spy = lambda: {found!r}\n"
+        "spy._DUMP_WITHIN_S = 1",
+    )
+    run, _ = start(bench, *launch)
+    touch(bench, "stall")
+    run.assert_hang("spin")
+    assert run.finding["culprits"][0]["line"] == 7
+    assert any(words in spot for spot in run.report["blind_spots"])
+
+
+@pytest.mark.parametrize("closed", ["2>&-", "<&- >&- 2>&-"])
+def test_closed_streams(bench, closed):
+    prefix = ["sh", "-c", f'exec "$@" {closed}', "sh"]
+    bench.watch(PYTHON, bench.write(HANGS), options="--timeout=1", prefix=prefix).assert_hang(
+        "blocked"
+    )
+
+
+def test_a_stderr_that_nobody_reads(bench):
+    run = bench.watch(PYTHON, bench.write(HANGS), options="--timeout=1", stderr=subprocess.PIPE)
+    run.process.stderr.close()
+    run.assert_hang("blocked")
+
+
+def test_a_bug_in_the_diagnosis_saves_the_stacks_and_ends_nothing(bench):
+    change = "from hangscope._diagnose import causes; causes.wait_of = lambda *_: 1 / 0"
+    run, _ = start(bench, *altered(bench, change))
+    touch(bench, "stall")
+    run.wait_for_output("Only --deadline ends the job")
+    assert "ZeroDivisionError" in run.stderr
+    assert "# blamed" in (bench.folder / "out/report.txt").read_text()
+    touch(bench, "go")
+    assert run.process.wait() == 7
+
+
+@pytest.mark.slow
+def test_a_thousand_children_and_five_hundred_threads(bench):
+    job = bench.write("""
+        import os, threading, time, hangscope
+        for _ in range(1000):
+            hangscope.beat()
+            if not os.fork():
+                os.execvp("sleep", ["sleep", "999"])
+        for _ in range(500):
+            hangscope.beat()
+            threading.Thread(target=time.sleep, args=(999,), daemon=True).start()
+        lock = threading.Lock()
+        with lock:
+            lock.acquire()
+    """)
+    run = bench.watch(PYTHON, job, options="--timeout=2")
+    run.assert_hang("lock")
+    assert run.finding["culprits"][0]["line"] == 11
+    assert len((bench.folder / "out/report.txt").read_text().splitlines()) < 200
+
+
+def test_two_jobs_on_one_machine_keep_apart(bench):
+    healthy, _ = start(bench)
+    hung = bench.hangscope("run", "--timeout=1", PYTHON, bench.write(HANGS, "hangs.py"))
+    assert hung.status == 124
+    assert "job.py" not in hung.stderr
+    touch(bench, "go", "stall")
+    assert (healthy.status, healthy.stderr) == (7, "")
+
+
+def test_a_long_temporary_folder(bench):
+    folder = bench.temporary / ("é" * 100) / ("a b" * 80)
+    folder.mkdir(parents=True)
+    run = bench.watch(
+        PYTHON, bench.write(HANGS), options="--timeout=1", env={"TMPDIR": str(folder)}
+    )
+    run.assert_hang("blocked")
+    assert (run.report["blind_spots"], list(folder.iterdir())) == ([], [])
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="every other test runs so already")
+def test_a_user_who_is_not_root(bench):
+    # It keeps the one capability of reading root's files, which the checkout may be among.
+    keep = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    prefix = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *keep]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("that capability is not to be had")
+    for folder in (bench.folder, bench.temporary):
+        folder.chmod(0o777)
+    run = bench.watch(PYTHON, bench.write(HANGS), options="--timeout=1", prefix=prefix)
+    run.assert_hang("blocked")
+    assert (run.finding["culprits"][0]["line"], run.report["blind_spots"]) == (3, [])
+    assert (bench.folder / "out/report.json").stat().st_uid == 65534
+
+
+def test_as_pid_1(bench):
+    prefix = ["unshare", "--pid", "--fork", "--mount-proc"]
+    if subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("a pid namespace needs root")
+    run = bench.watch(PYTHON, bench.write(HANGS), options="--timeout=1", prefix=prefix)
+    run.assert_hang("blocked")
+    assert run.finding["culprits"][0]["line"] == 3

@@ -1,0 +1,110 @@
+"""Schedules, what findings say of profilers, and the traces."""
+
+import json
+import subprocess
+from itertools import islice
+
+import pytest
+from harness import EXAMPLES, PYTHON, torchrun
+
+from hangscope._probe.windows import plan
+
+
+def events_of(path):
+    return json.loads(path.read_text())["traceEvents"]
+
+
+def test_the_default_windows_grow_rare():
+    windows = list(islice(plan(None), 100))
+    assert windows[:3] == [(1, 2), (3, 5), (7, 9)]
+    assert windows[-1][0] - windows[-2][1] == 1000
+
+
+def test_a_schedule_chooses_the_steps(bench):
+    job = bench.write("""
+        import torch
+        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.1)
+        for step in range(40):
+            with torch.profiler.record_function(f"number {step}"):
+                pass
+            optimizer.step()
+    """)
+    options = "--profile-schedule skip_first=2,wait=4,warmup=1,active=3,repeat=2"
+    bench.watch(PYTHON, job, options=options).assert_healthy()
+    names = [
+        [event["name"] for event in events_of(path) if event.get("name", "").startswith("number")]
+        for path in sorted((bench.folder / "out/traces").glob("*/*.json"))
+    ]
+    assert names == [[f"number {n}" for n in steps] for steps in ((7, 8, 9), (15, 16, 17))]
+
+
+@pytest.mark.parametrize("schedule", ["3", "wait=1", "active=-1", "active=1,active=2", "sleep=1"])
+def test_a_bad_schedule_gets_one_line(bench, schedule):
+    run = bench.hangscope("run", f"--profile-schedule={schedule}", "true")
+    assert (run.status, len(run.stderr.splitlines())) == (125, 1)
+    assert schedule in run.stderr
+
+
+@pytest.mark.slow
+def test_says_how_the_schedules_differ(bench):
+    job = bench.write("""
+        import torch, torch.distributed as dist
+        from torch.profiler import profile, schedule
+        dist.init_process_group("gloo")
+        plan = schedule(wait=1 if dist.get_rank() == 1 else 50, warmup=1, active=1)
+        with profile(schedule=plan, on_trace_ready=lambda _: dist.barrier()) as profiler:
+            for _ in range(10):
+                dist.all_reduce(torch.ones(1))
+                profiler.step()
+    """)
+    run = bench.watch(*torchrun(3, job))
+    run.assert_hang("collective-mismatch")
+    assert (run.culprit_ranks, run.finding["profiler_involved"]) == ({1}, True)
+    assert "(wait=1, warmup=1, active=1) on rank 1" in run.said
+    assert "(wait=50, warmup=1, active=1) on ranks 0, 2" in run.said
+    assert "has yet to start (step 3) on ranks 0, 2" in run.said
+
+
+def test_knows_cupti_by_its_native_frames(bench):
+    source = "#include <unistd.h>\nint cuptiActivityFlushAll(int f) { for (;;) pause(); }"
+    library = bench.compile(source, "libcupti.so")
+    job = bench.write(f"import ctypes\nctypes.CDLL({str(library)!r}).cuptiActivityFlushAll(0)")
+    run = bench.watch(PYTHON, job, options="--timeout=1")
+    run.assert_hang("profiler-export")
+    assert run.finding["profiler_involved"]
+    assert "inside CUPTI" in run.said
+
+
+@pytest.mark.slow
+def test_the_merged_trace_ends_with_what_is_unfinished_and_hta_loads_the_ranks(bench):
+    run = bench.hangscope("launch", "-n3", "--out=out", EXAMPLES / "uneven_data.py")
+    run.assert_hang("collective-mismatch")
+    traces = bench.folder / "out" / "traces"
+    events = events_of(traces / "merged.json")
+    names = {e["pid"]: e["args"]["name"] for e in events if e["name"] == "process_name"}
+    assert list(names.values()) == ["rank 0", "rank 1", "rank 2"]
+    slices = [event for event in events if event["ph"] == "X"]
+    end = max(event["ts"] + event["dur"] for event in slices)
+    for pid, last in zip(names, ("all_reduce", "all_reduce", "barrier"), strict=True):
+        own = [event for event in slices if event["pid"] == pid]
+        [unfinished] = [event for event in own if event["cat"] == "unfinished"]
+        assert last in unfinished["name"]
+        assert unfinished["ts"] + unfinished["dur"] == pytest.approx(end, abs=10)
+        # On one clock, what was profiled lies between the first collective and the last.
+        first = min(event["ts"] for event in own if event["cat"] == "collective")
+        assert first < min(e["ts"] for e in own if e["name"] == "aten::addmm") < unfinished["ts"]
+    open_ends = {}
+    for event in slices:
+        ends, start = open_ends.setdefault(event["tid"], []), round(event["ts"] * 1000)
+        ends[:] = [each for each in ends if each > start]
+        ends.append(start + round(event["dur"] * 1000))
+        assert ends[-1] == min(ends), "Perfetto drops a slice that does not nest"
+
+    pytest.importorskip("hta")
+    program = """if True:
+        import sys
+        from hta.trace_analysis import TraceAnalysis
+        traces = TraceAnalysis(trace_dir=sys.argv[1]).t.traces
+        print(sorted(rank for rank, events in traces.items() if len(events)))"""
+    said = subprocess.check_output([PYTHON, "-c", program, traces / "ranks"], text=True)
+    assert said.splitlines()[-1] == "[0, 1, 2]"
