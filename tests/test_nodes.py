@@ -43,6 +43,7 @@ def test_a_root_that_works_on_another_node_is_left_alone(bench):
         run.assert_healthy()
 
 
+@pytest.mark.slow
 def test_a_failure_is_not_covered_by_a_node_that_finishes(bench):
     nodes = Loopback(bench, 2)
     command = [PYTHON, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:]); sys.exit(3)"]
@@ -55,6 +56,7 @@ def test_a_failure_is_not_covered_by_a_node_that_finishes(bench):
     assert (first.report["outcome"], first.report["findings"]) == ("failed", [])
 
 
+@pytest.mark.slow
 def test_one_nodes_deadline_ends_all_with_one_report(bench):
     nodes = Loopback(bench, 2)
     runs = [
@@ -65,6 +67,7 @@ def test_one_nodes_deadline_ends_all_with_one_report(bench):
     assert (runs[0].report["outcome"], runs[0].report["findings"]) == ("deadline", [])
 
 
+@pytest.mark.slow
 def test_launch_passes_torchruns_options_on(bench):
     port = free_port()
     options = ["-n1", "--nnodes=2", "--master_addr=127.0.0.1", f"--master-port={port}", "--out=out"]
@@ -80,6 +83,7 @@ def test_launch_passes_torchruns_options_on(bench):
     ]
 
 
+@pytest.mark.slow
 def test_the_store_takes_only_what_was_signed_for_this_run_and_key():
     from torch.distributed import TCPStore
 
@@ -125,6 +129,7 @@ def test_a_bad_store_is_refused_before_anything_starts(bench, store, token, comp
     assert not (bench.folder / "started").exists()
 
 
+@pytest.mark.slow
 def test_a_store_that_never_answers_harms_no_job(bench):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         nodes = Loopback(bench, 2)

@@ -214,6 +214,7 @@ def test_a_long_temporary_folder(bench):
 def test_a_user_who_is_not_root(bench):
     # It keeps the one capability of reading root's files, which the checkout may be among.
     keep = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    keep += ["--securebits=+no_setuid_fixup"]  # Or access() would go without it.
     prefix = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *keep]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("that capability is not to be had")

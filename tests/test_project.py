@@ -118,6 +118,7 @@ def test_installed_from_git_it_needs_no_torch_and_runs_the_main_job(bench):
     ("name", "kind", "ranks"),
     [("uneven_data", "collective-mismatch", {2}), ("lock_over_fork", "dataloader", {1})],
 )
+@pytest.mark.slow
 def test_examples_hang_as_they_say(bench, name, kind, ranks):
     run = bench.hangscope("launch", "-n3", "--timeout=3", "--out=out", EXAMPLES / f"{name}.py")
     run.assert_hang(kind)

@@ -143,6 +143,7 @@ def test_names_rank_and_line_in_an_isolated_interpreter(bench):
 
 
 @pytest.mark.parametrize("meeting", ["dist.barrier()", "take_turns()"])
+@pytest.mark.slow
 def test_waits_that_nothing_counts_do_not_add_up_to_the_busy_timeout(bench, meeting):
     job = bench.write(f"""
         import fcntl, time, torch.distributed as dist
