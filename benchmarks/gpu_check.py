@@ -61,7 +61,7 @@ def passes(check: Check) -> bool:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     options = [f"--out={folder}", "--deadline=2m", *check.options.split()]
-    job = [*torchrun(check.ranks), str(JOBS / "cuda.py"), check.job]
+    job = [*torchrun(check.ranks), str(JOBS / "gpu.py"), check.job]
     with open(folder / "output.log", "wb") as log:
         command = [PYTHON, "-m", "hangscope", "run", *options, *job]
         subprocess.run(command, env=ENVIRONMENT, stdout=log, stderr=log)

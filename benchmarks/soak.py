@@ -37,8 +37,9 @@ TRAITS = {
 }
 STARTS = {"fork": 0.8, "spawn": 0.1, "launched": 0.1}
 WATCHED = [HANGSCOPE, "run", "--timeout=5", "--deadline=10m"]
-# hangscope's own messages: a line, and the indented ones that continue it.
-OURS = re.compile(r"^hangscope: .*\n(?:[ \t].*\n)*", re.MULTILINE)
+# hangscope's own messages, with the indented lines that continue them; and Kineto's two lines for
+# each profile, which --profile silences.
+LEFT_OUT = re.compile(r"^hangscope: .*\n(?:[ \t].*\n)*|USDT:.*", re.MULTILINE)
 
 
 def shape_of(number: int) -> list[str]:
@@ -60,8 +61,8 @@ def outcome(prefix: list[str], shape: list[str]) -> list[str]:
             capture_output=True,
             text=True,
         )
-    errors = re.sub(r"\d+", "N", OURS.sub("", done.stderr))
-    return [f"status {done.returncode}", *sorted((done.stdout + errors).splitlines())]
+    errors = re.sub(r"\d+", "N", LEFT_OUT.sub("", done.stderr))
+    return [f"status {done.returncode}", *sorted(filter(None, (done.stdout + errors).splitlines()))]
 
 
 def is_unharmed(number: int) -> bool:

@@ -111,3 +111,18 @@ def test_a_profiler_that_is_off_takes_every_call_and_fires_no_callback(bench):
     off, on = (json.loads(log.split("counts ")[1].splitlines()[0]) for log in logs)
     assert off == [0, 0, 0, 0]
     assert all(on)
+
+
+def test_a_run_that_is_only_slow_has_not_hung(bench):
+    job = bench.write("""
+        import hangscope
+        hangscope.beat()
+        while True:
+            pass
+    """)
+    run = bench.hangscope("compare", "--runs=1", "--deadline=4", "--out=out", PYTHON, job)
+    assert run.status == 0
+    assert (run.report["comparison"]["verdict"], run.report["comparison"]["off"]["hung"]) == (
+        "undecided",
+        0,
+    )

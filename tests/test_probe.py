@@ -24,6 +24,8 @@ from harness import PYTHON, ROOT
         ("scopes_across_windows", "--profile"),
         ("own_profiler_inside_a_window", "--profile"),
         ("own_profiler_on_another_thread", "--profile"),
+        ("own_profiler_on_a_thread_that_is_waited_for", "--profile"),
+        ("own_profiler_while_a_collective_is_in_flight", "--profile"),
         ("workers_forked_inside_a_window", "--profile"),
     ],
 )

@@ -125,3 +125,26 @@ def test_bad_values_are_named(bench):
     assert "--hang-timeout: '5x' is not a duration" in run.stderr
     assert run_pytest(bench, test).status == 1
     assert "timeout: 'soon' is not a duration" in results(bench)["test_marked"]
+
+
+def test_under_run_one_workers_deadline_leaves_the_others_alone(bench):
+    bench.write("""
+        import os, pathlib, time, pytest
+
+        @pytest.mark.hangscope(deadline=4)
+        def test_overdue():
+            try:
+                time.sleep(99)
+            finally:
+                pathlib.Path("over").touch()
+
+        @pytest.mark.hangscope(timeout=99)
+        def test_beside_it():
+            while not os.path.exists("over"):
+                time.sleep(0.1)
+            time.sleep(1)
+    """, "test_two.py")  # fmt: skip
+    options = ["-n2", "-p", "no:cacheprovider", "--junitxml=junit.xml"]
+    assert bench.watch(PYTHON, "-m", "pytest", *options, "test_two.py").status != 0
+    found = results(bench)
+    assert ("deadline" in found["test_overdue"], found["test_beside_it"]) == (True, None)

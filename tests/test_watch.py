@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 from harness import EXAMPLES, PYTHON, blamed_source, torchrun
@@ -112,6 +113,38 @@ def test_a_deadline_ends_a_block_that_makes_progress(bench):
     """)  # fmt: skip
     assert (run.report["outcome"], run.report["findings"]) == ("deadline", [])
     assert "<failure" in (bench.folder / "junit.xml").read_text()
+
+
+def test_a_deadline_is_its_own_threads(bench):
+    run = run_script(bench, """
+        def work():
+            with hangscope.watch(timeout=60):
+                done.wait()
+            print("the thread went on")
+        done, thread = threading.Event(), threading.Thread(target=work)
+        try:
+            with hangscope.watch(deadline=2):
+                thread.start()
+                time.sleep(99)
+        except hangscope.HangError:
+            done.set()
+    """)  # fmt: skip
+    assert run.stdout == "the thread went on\n"
+
+
+def test_time_spent_suspended_does_not_count(bench):
+    job = script(bench, """
+        with hangscope.watch(timeout=3):
+            print("ready")
+            sys.stdin.readline()
+    """)  # fmt: skip
+    run = bench.start(PYTHON, job)
+    run.wait_for_output("ready")
+    run.process.send_signal(signal.SIGSTOP)
+    time.sleep(6)
+    run.process.send_signal(signal.SIGCONT)
+    run.process.communicate(b"\n")
+    assert (run.status, run.stderr) == (0, "")
 
 
 def test_raises_on_another_thread(bench):

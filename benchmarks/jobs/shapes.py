@@ -144,6 +144,8 @@ if __name__ == "__main__":
     if start == "launched":
         main(int(os.environ["RANK"]), size, traits, None)
     else:
+        if start == "fork":
+            import torch._dynamo  # Once, and not in each rank: it takes longer than the job.
         with tempfile.TemporaryDirectory() as folder:
             arguments = (size, traits, folder)
             torch.multiprocessing.start_processes(main, arguments, size, start_method=start)

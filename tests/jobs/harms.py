@@ -148,6 +148,53 @@ def own_profiler_inside_a_window():
     assert "aten::square" not in seen
 
 
+def own_profiler_on_a_thread_that_is_waited_for():
+    def profile():
+        with torch.profiler.profile() as own:
+            started.set()
+            may_stop.wait()
+            torch.ones(2).mul(2)
+        own.export_chrome_trace("own.json")
+        seen.extend(event.key for event in own.key_averages())
+
+    def profile_once():
+        if torch.autograd._profiler_enabled() and not started.is_set():
+            thread.start()
+            started.wait()
+
+    seen, started, may_stop = [], threading.Event(), threading.Event()
+    thread = threading.Thread(target=profile)
+    train(20, profile_once)
+    may_stop.set()
+    thread.join()
+    train(20)
+    with torch.profiler.profile() as later:
+        torch.ones(2).cos()
+    later.export_chrome_trace("later.json")
+    assert "aten::mul" in seen
+    assert "aten::cos" in [event.key for event in later.key_averages()]
+
+
+def own_profiler_while_a_collective_is_in_flight():
+    def profile_once():
+        if torch.autograd._profiler_enabled() and not seen:
+            if rank == 1:
+                store.get("profiling")
+            works = [dist.all_reduce(torch.ones(9), async_op=True) for _ in range(200)]
+            with torch.profiler.profile() as own:
+                store.set("profiling", "")
+                seen.extend(work.wait() for work in works)
+            own.export_chrome_trace(f"own{rank}.json")
+
+    seen, child = [], os.fork()
+    rank, store = int(not child), dist.FileStore("store", 2)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    train(20, profile_once)
+    dist.destroy_process_group()
+    assert seen
+    assert not child or os.waitpid(child, 0)[1] == 0
+
+
 def own_profiler_on_another_thread():
     def profile():
         with torch.profiler.profile() as own:

@@ -52,8 +52,8 @@ def report(paths: tuple[Path, ...], out: str | None, check: bool) -> int:
     """Diagnose a saved run again, or a folder of flight-recorder dumps."""
     from hangscope._model.report import Report
     from hangscope._observe.saved import read_saved
-    from hangscope._supervise.attach import outcome_of
     from hangscope._supervise.look import Look
+    from hangscope._supervise.policy import outcome_of
     from hangscope._supervise.reporter import Reporter
     from hangscope._supervise.result import Result
 
@@ -70,7 +70,9 @@ def report(paths: tuple[Path, ...], out: str | None, check: bool) -> int:
         else:
             look = Look.at(saved)
             result = Result.of(
-                look, outcome_of(look) if is_new else saved.outcome, saved.exit_status
+                look,
+                outcome_of(look.diagnosis, saved) if is_new else saved.outcome,
+                saved.exit_status,
             )
         _present(result, reporter, keep=is_new and bool(result.report.findings))
         status = HANG_STATUS if check and result.report.outcome == "hang" else status

@@ -134,7 +134,9 @@ def _excuse(graph: Graph, reached: list[Node]) -> Excuse | None:
     threads = (node for process in job.processes for node in process.threads)
     if any(node.thread.frame_with("debugger") and graph.wait(node).excuse for node in threads):
         return "person"
-    if "person" in excuses:
+    # Or the process that feeds the ranks is at a prompt. A mere thread may only be listening.
+    helpers = {helper for node in reached for helper in graph.wait(node).helpers}
+    if "person" in excuses | {graph.wait(node).excuse for node in helpers if node is node.main}:
         return "person"
     # A rank on another node may be working, and be what the idle ranks here are waiting for.
     worlds = {unit.process.world for unit in job.units if not unit.process.world_is_local}

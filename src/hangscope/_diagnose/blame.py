@@ -12,12 +12,11 @@ from hangscope._model.words import listing, sentence
 T = TypeVar("T")
 
 
-def split_by_majority(sides: Iterable[list[T]]) -> tuple[list[list[T]], list[T]]:
-    """The sides to blame, and the majority. In a tie there is none, and every side is named."""
+def minorities(sides: Iterable[list[T]], absent: int = 0) -> list[list[T]]:
+    """The sides to blame. All are, in a tie, or where the absent could yet turn the majority."""
     ordered = sorted(sides, key=len)
-    if len(ordered) > 1 and len(ordered[-1]) > len(ordered[-2]):
-        return ordered[:-1], ordered[-1]
-    return ordered, []
+    lead = len(ordered[-1]) - len(ordered[-2]) if len(ordered) > 1 else 0
+    return ordered[:-1] if lead >= max(1, absent) else ordered
 
 
 def culprit(unit: Node, node: Node, frame: Frame | None) -> Culprit:

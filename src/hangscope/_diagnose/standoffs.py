@@ -121,7 +121,8 @@ def _finding(
 ) -> Finding:
     sides.sort(key=lambda side: blame.numbers(party.unit for party in side))
     if blamed is None:
-        blamed, _ = blame.split_by_majority(sides)
+        mismatches = [v for v in component if isinstance(v, Meeting) and v.is_mismatch]
+        blamed = blame.minorities(sides, sum(len(m.needs) + len(m.unseen) for m in mismatches))
     rest = [side for side in sides if not any(side is other for other in blamed)]
     culprits = [party for side in blamed for party in side]
     units = [party.unit for party in culprits]
@@ -131,7 +132,11 @@ def _finding(
     first, last = ([party.unit for party in side] for side in (blamed[0], (rest or blamed)[-1]))
     suspects = [(party.unit, party.node) for side in sides for party in side]
     profiler = profiler_part(graph.job, suspects, units)
-    tie = "" if rest or len(sides) > 2 else "There is no majority, so either side may be at fault."
+    tie = (
+        ""
+        if rest or len(sides) > 2
+        else "There is no sure majority, so either side may be at fault."
+    )
     only_transfers = all(v.kind == "transfer" for v in component if isinstance(v, Meeting))
     advice = _ADVICE["transfers" if only_transfers else kind]
     sentences = [

@@ -10,6 +10,7 @@ from hangscope._model.errors import UnreadableError
 from hangscope._model.evidence import VERSION, Evidence
 from hangscope._model.report import SCHEMA, Report
 
+EVIDENCE_FILE = "evidence.json.gz"
 # Evidence of 16,384 ranks unpacks to about a sixth of this.
 LARGEST_EVIDENCE_BYTES = 1 << 30
 

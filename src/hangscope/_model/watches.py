@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from hangscope._model.storage import encode_loosely
+
 # Ignored by default, so it does no harm if it comes just after the block has been left.
 HANG_SIGNAL = signal.SIGURG
 SUFFIX = ".watch"
@@ -99,9 +101,8 @@ class Mailbox:
 
 
 def _write(path: str, content: object) -> None:
-    # Not msgspec's encoder: it refuses the lone surrogates that a path may hold.
     with open(f"{path}.part", "w") as file:
-        file.write(json.dumps(msgspec.to_builtins(content)))
+        file.write(encode_loosely(content))
     os.rename(f"{path}.part", path)
 
 

@@ -40,7 +40,6 @@ class Entry(Struct, kw_only=True, gc=False):
     process_group: Annotated[list[Name], Meta(min_length=1, max_length=2)]
     profiling_name: Name
     collective_seq_id: Count = 0
-    p2p_seq_id: Count = 0
     is_p2p: bool = False
     pg_id: Count | None = None
     retired: bool = False

@@ -7,9 +7,9 @@ from hangscope._model import storage
 from hangscope._model.errors import HangscopeError, UnreadableError
 from hangscope._model.evidence import Evidence
 from hangscope._model.report import Report
+from hangscope._model.storage import EVIDENCE_FILE
 from hangscope._observe.dumps import read_dumps, read_limited
 
-EVIDENCE_FILE = "evidence.json.gz"
 REPORT_FILE = "report.json"
 
 

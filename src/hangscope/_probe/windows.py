@@ -6,7 +6,7 @@ import os
 from _thread import get_ident
 from collections.abc import Iterator
 from itertools import count
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -69,7 +69,10 @@ class Windows:
     def __init__(self, agent: Agent, recorder: Recorder) -> None:
         # Without it the steps are only timed, for `compare`.
         self.enabled = agent.is_profiled
-        self.is_open = False
+        # The recorder runs on for a moment after its window has closed.
+        self.is_open = self._is_recording = False
+        # The job's profiler has started inside our window, whose thread did not come to close it.
+        self.is_overrun = False
         self._thread = agent.training_thread
         self._agent = agent
         self._recorder = recorder
@@ -123,6 +126,7 @@ class Windows:
     def _open(self) -> None:
         if not self._recorder.can_start():
             return
+        self._is_recording = True
         self._recorder.start()
         self.is_open, self._ticks, self._opened_at = True, 0, monotonic()
 
@@ -145,10 +149,16 @@ class Windows:
         """Two profilers at once crash the process, so ours ends for good when the job's starts."""
         self.enabled = False
         self.close()
+        # From another thread, only the training thread's next tick can close the window.
+        deadline = monotonic() + STEP_ASIDE_WITHIN_S
+        while self._is_recording and not self.is_overrun and monotonic() < deadline:
+            sleep(0.01)
+        self.is_overrun = self._is_recording
 
     def _save(self) -> None:
         unfinished = self._agent.path(".window.json")
         self._recorder.stop(unfinished)
+        self._is_recording = False
         self._number += 1
         self._kept.append(trace_path(self._agent, self._number))
         os.replace(unfinished, self._kept[-1])
@@ -156,5 +166,5 @@ class Windows:
             os.unlink(self._kept.pop(0))
 
     def _give_up(self, error: Exception) -> None:
-        self.enabled = False
+        self.enabled = self._is_recording = False
         self._agent.note_blind_spot(f"Profiling stopped after an error: {error!r}.")

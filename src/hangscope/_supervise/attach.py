@@ -5,7 +5,6 @@ import time
 
 from msgspec.structs import replace
 
-from hangscope._model.report import Outcome
 from hangscope._observe.activity import Activity
 from hangscope._observe.discovery import discover
 from hangscope._observe.observer import Observer
@@ -13,7 +12,7 @@ from hangscope._observe.probes import Probes
 from hangscope._supervise.hang import with_native_frames
 from hangscope._supervise.look import Look
 from hangscope._supervise.monitor import TICK_S
-from hangscope._supervise.policy import FIRST_LOOK_S
+from hangscope._supervise.policy import FIRST_LOOK_S, outcome_of
 from hangscope._supervise.result import Result
 
 
@@ -39,15 +38,6 @@ def attach(pid: int, watch_s: float) -> tuple[Result, Look]:
             break
     if has_moved:
         look = Look.at(replace(look.evidence, stall_s=0.0))
-    outcome = "running" if has_moved else outcome_of(look)
+    outcome = "running" if has_moved else outcome_of(look.diagnosis, look.evidence)
     look = with_native_frames(look, observer) if outcome == "hang" else look
     return Result.of(look, outcome, None), look
-
-
-def outcome_of(look: Look) -> Outcome:
-    """With no timeout to go by, a hang is a stall in which nothing worked while it was watched."""
-    diagnosis, evidence = look.diagnosis, look.evidence
-    if evidence.source == "dumps":
-        return "hang" if diagnosis.findings else "running"
-    is_idle = diagnosis.idle_s >= evidence.stall_s and not diagnosis.excuse
-    return "hang" if diagnosis.is_proved or (diagnosis.findings and is_idle) else "running"

@@ -15,6 +15,7 @@ from hangscope._diagnose.comparison import weigh
 from hangscope._model import storage
 from hangscope._model.durations import show_duration
 from hangscope._model.errors import HangscopeError
+from hangscope._model.evidence import Evidence
 from hangscope._model.options import Options
 from hangscope._model.report import Comparison, Outcome, Report, Trial
 from hangscope._supervise import console
@@ -71,7 +72,8 @@ class _Runner:
         ended = self._supervise(self._folder / name, profiled)
         self.has_own_profiler |= ended.has_own_profiler
         report = storage.decode_report((self._folder / name / "report.json").read_bytes())
-        self.trials.append(_trial(report, ended, profiled, name))
+        has_hung = _has_hung(report, self._folder / name)
+        self.trials.append(_trial(report, ended, has_hung, profiled, name))
         what = {"hung": "hung", "finished": "finished"}.get(self.trials[-1].result)
         what = what or (
             f"failed with {ended.status}" if report.outcome == "failed" else "was cut off"
@@ -100,9 +102,18 @@ class _Runner:
             raise HangscopeError(f"The run could not be made: see {folder}/output.log.") from None
 
 
-def _trial(report: Report, ended: Ended, profiled: bool, folder: str) -> Trial:
-    # A stall that the framework's own timeout or the deadline has ended is a hang too.
-    has_hung = bool(report.findings) and report.outcome != "interrupted"
+def _evidence_in(folder: Path) -> Evidence:
+    return storage.decode_evidence((folder / storage.EVIDENCE_FILE).read_bytes())
+
+
+def _has_hung(report: Report, folder: Path) -> bool:
+    """Also where the framework's own timeout or the deadline ended it, unless it was only slow."""
+    if report.findings and report.outcome in ("failed", "deadline"):
+        return not Look.at(_evidence_in(folder)).diagnosis.is_working
+    return report.outcome == "hang"
+
+
+def _trial(report: Report, ended: Ended, has_hung: bool, profiled: bool, folder: str) -> Trial:
     return Trial(
         profiled=profiled,
         result="hung" if has_hung else "finished" if report.outcome == "finished" else "failed",
@@ -117,8 +128,7 @@ def _result(comparison: Comparison, folder: Path, signal_number: int) -> Result:
     hung = [trial for trial in comparison.trials if trial.result == "hung"]
     hung.sort(key=lambda trial: trial.profiled == (comparison.verdict == "not-profiler"))
     if hung:
-        content = (folder / hung[0].folder / "evidence.json.gz").read_bytes()
-        evidence = replace(storage.decode_evidence(content), comparison=comparison)
+        evidence = replace(_evidence_in(folder / hung[0].folder), comparison=comparison)
         return Result.of(Look.at(evidence), "hang", None)
     outcome: Outcome = "finished" if comparison.verdict == "no-hang" else "failed"
     return Result(

@@ -8,6 +8,7 @@ from typing import Literal
 from hangscope._diagnose import Diagnosis
 from hangscope._model.evidence import Evidence, Section
 from hangscope._model.options import Options
+from hangscope._model.report import Outcome
 
 # A pause shorter than this is not looked at, unless a timeout is shorter still.
 FIRST_LOOK_S = 1.5
@@ -44,16 +45,25 @@ def judge(diagnosis: Diagnosis, evidence: Evidence, limits: Limits) -> Verdict:
     heartbeats = [process.heartbeat for process in evidence.processes if process.heartbeat]
     is_awaited = diagnosis.has_waiters or limits.section is not None
     is_awaited = is_awaited or any(heartbeat.beats for heartbeat in heartbeats)
-    # A short --busy-timeout must not cut an idle stall short of --timeout.
     has_worked = diagnosis.idle_s < stall_s or limits.section is not None
     if diagnosis.findings and not diagnosis.excuse:
         if diagnosis.idle_s >= limits.idle_s:
             return "hang"
-        if is_awaited and has_worked and stall_s >= limits.busy_s:
+        # A short --busy-timeout must not cut an idle stall short of --timeout.
+        busy_s = limits.busy_s if diagnosis.is_working else max(limits.busy_s, limits.idle_s)
+        if is_awaited and has_worked and stall_s >= busy_s:
             return "hang"
     used_to_step = any(beat.steps or beat.batches or beat.operations for beat in heartbeats)
     is_notable = is_awaited or used_to_step or (diagnosis.excuse and not diagnosis.is_working)
     return "notice" if diagnosis.findings and is_notable and stall_s >= limits.idle_s else "wait"
+
+
+def outcome_of(diagnosis: Diagnosis, evidence: Evidence) -> Outcome:
+    """With no timeout to go by, a hang is a stall in which nothing worked while it was watched."""
+    if evidence.source == "dumps":
+        return "hang" if diagnosis.findings else "running"
+    is_idle = diagnosis.idle_s >= evidence.stall_s and not diagnosis.excuse
+    return "hang" if diagnosis.is_proved or (diagnosis.findings and is_idle) else "running"
 
 
 def next_due_s(diagnosis: Diagnosis, stall_s: float, limits: Limits) -> float:

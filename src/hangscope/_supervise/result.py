@@ -79,7 +79,7 @@ class Result:
             "report.txt": text.full_report(self.report, self.evidence).encode(),
         }
         if self.evidence is not None:
-            files["evidence.json.gz"] = storage.encode_evidence(self.evidence)
+            files[storage.EVIDENCE_FILE] = storage.encode_evidence(self.evidence)
         return files
 
     def further_files(

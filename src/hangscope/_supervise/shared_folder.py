@@ -36,7 +36,7 @@ class SharedFolder:
 
     def save(self, files: Mapping[str, Content], also_in: str) -> Path:
         report = {name: files[name] for name in REPORT_FILES if name in files}
-        if "evidence.json.gz" in files:
+        if storage.EVIDENCE_FILE in files:
             self._own_folder().save(report, also_in)
         top = self._top.claim()
         traces = {name: path for name, path in files.items() if isinstance(path, Path)}

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 from hangscope._model.options import Options
-from hangscope._model.report import Outcome
 from hangscope._observe import discovery, tree
 from hangscope._observe.observer import Observer
 from hangscope._observe.probes import Probes
@@ -71,10 +70,12 @@ class _Sidecar:
             return
         self._monitor.options = self._watchers.options
         self._observer.main_threads = self._watchers.watched_threads
-        is_overdue = self._watchers.take_overdue()
-        look = self._monitor.look_now() if is_overdue else self._monitor.step()
+        # Ctrl-Z does not stop us with the job, since we have a session of our own.
+        if self._watchers.are_stopped:
+            self._monitor.restart_clock()
+        overdue = self._watchers.take_overdue()
+        look = self._monitor.look_now() if overdue else self._monitor.step()
         if look:
-            outcome: Outcome = "deadline" if is_overdue else "hang"
-            self._watchers.handle(look, outcome, self._observer, self._own_pids)
-            if is_overdue or self._monitor.options.on_hang != "report":
+            self._watchers.handle(look, overdue, self._observer, self._own_pids)
+            if overdue or self._monitor.options.on_hang != "report":
                 self._monitor.forget()

@@ -27,7 +27,7 @@ from hangscope._supervise.monitor import TICK_S, Monitor
 from hangscope._supervise.reporter import Reporter
 from hangscope._supervise.result import Result
 from hangscope._supervise.signals import ENDING, Signals
-from hangscope._supervise.watchers import Watchers
+from hangscope._supervise.watchers import Block, Watchers
 
 T = TypeVar("T")
 
@@ -116,8 +116,8 @@ class _Supervisor:
         if nodes.has_plea or (time.monotonic() >= self._deadline and not nodes.defers_deadline()):
             self._end_job(self._look_now(), "deadline")
             return True
-        if self._watchers.take_overdue() and (look := self._look_now()):
-            return self._raise_in_watches(look, "deadline")
+        if (overdue := self._watchers.take_overdue()) and (look := self._look_now()):
+            return self._raise_in_watches(look, overdue)
         hang = self._find_hang()
         return hang is not None and self._act_on(hang, "hang")
 
@@ -125,7 +125,7 @@ class _Supervisor:
         """True when it has ended the job."""
         on_hang = self._options.on_hang if outcome == "hang" else "kill"
         if self._watchers.innermost and outcome == "hang":
-            return self._raise_in_watches(look, outcome)
+            return self._raise_in_watches(look, [])
         if on_hang == "report":
             self._announce(self._keep_hang(look, is_doomed=False))
         elif on_hang == "restart" and (look.live_ranks or look.is_given):
@@ -196,10 +196,10 @@ class _Supervisor:
         self._reporter.show(result)
         self._reporter.notify(result)
 
-    def _raise_in_watches(self, look: Look, outcome: Outcome) -> bool:
+    def _raise_in_watches(self, look: Look, overdue: list[Block]) -> bool:
         """The job may catch the HangError and go on. True if it was ended instead."""
-        result, came_back = self._watchers.handle(look, outcome, self._observer, self._pids)
-        if result and outcome == "hang" and self._monitor.options.on_hang == "report":
+        result, came_back = self._watchers.handle(look, overdue, self._observer, self._pids)
+        if result and not overdue and self._monitor.options.on_hang == "report":
             return False
         self._monitor.forget()
         if result:

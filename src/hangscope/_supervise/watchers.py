@@ -85,38 +85,60 @@ class Watchers:
         return {block.pid: block.record.tid for block in self.innermost}
 
     @property
+    def are_stopped(self) -> bool:
+        return all(_is_stopped(pid) for pid in self._by_pid)
+
+    @property
     def options(self) -> Options:
-        """Where processes differ, the most patient counts."""
-        chosen = (block.options for block in self.innermost)
+        return self._most_patient(self.innermost)
+
+    def _most_patient(self, blocks: list[Block]) -> Options:
+        chosen = (block.options for block in blocks)
         return max(chosen, key=lambda o: o.timeout_s or math.inf, default=self._options)
 
-    def take_overdue(self) -> bool:
-        """Whether a block's deadline has just passed."""
+    def take_overdue(self) -> list[Block]:
+        """The blocks whose deadlines have just passed."""
         overdue = {
-            (block.pid, block.record.number)
+            (block.pid, block.record.number): block
             for blocks in self._by_pid.values()
             for block in blocks
             if 0 < block.options.deadline_s <= time.monotonic() - block.record.entered_at
         }
-        is_new, self._expired = not overdue <= self._expired, overdue
-        return is_new
+        known, self._expired = self._expired, set(overdue)
+        return [block for key, block in overdue.items() if key not in known]
+
+    def _concerned(self, overdue: list[Block]) -> list[Block]:
+        """Where to raise, once in a process. A deadline is its own thread's, and for the ranks of
+        a job it is all ranks'. Tests that run side by side have nothing to do with each other."""
+        threads = {(block.pid, block.record.tid) for block in overdue}
+        is_test = any(block.record.test for block in overdue)
+        found = {} if is_test else {block.pid: block for block in self.innermost}
+        for blocks in self._by_pid.values():
+            found |= {b.pid: b for b in blocks if (b.pid, b.record.tid) in threads}
+        return list(found.values())
 
     def handle(
-        self, look: Look, outcome: Outcome, observer: Observer, find_pids: Callable[[], list[int]]
+        self,
+        look: Look,
+        overdue: list[Block],
+        observer: Observer,
+        find_pids: Callable[[], list[int]],
     ) -> tuple[Result | None, bool]:
         """Save the report, raise HangError in the blocks, and end what they started. Returns the
         result, unless the blocks have changed meanwhile, and whether all came back to Python."""
-        blocks = self.innermost
+        outcome: Outcome = "deadline" if overdue else "hang"
+        blocks = self._concerned(overdue)
         self.poll()
-        if [b.record.number for b in blocks] != [b.record.number for b in self.innermost]:
+        if [b.record.number for b in blocks] != [b.record.number for b in self._concerned(overdue)]:
             return None, True
-        options, first = self.options, blocks[0].record
+        options, first = self._most_patient(blocks), blocks[0].record
         reporter = self._reporter_for(options, first)
         goes_on = options.on_hang == "report" and outcome == "hang"
         # Under `run` the job may catch the error, and its final report then replaces this one.
         also_in = reporter.next_hang() if goes_on or reporter is self._reporter else ""
-        watching = {block.pid for block in blocks}
-        result = save_hang(look, observer, reporter, outcome, None, not goes_on, also_in, watching)
+        spared = {process.pid for process in observer.local(look.evidence) if process.pid}
+        spared -= set(self._started_by(blocks, find_pids()))
+        result = save_hang(look, observer, reporter, outcome, None, not goes_on, also_in, spared)
         if goes_on or not first.test:
             reporter.show(result)
         else:
@@ -183,7 +205,7 @@ class Watchers:
         for block in blocks:
             with suppress(ProcessLookupError):
                 os.kill(block.pid, watches.HANG_SIGNAL)
-                if (stat := procfs.stat(block.pid)) and stat.state == "T":
+                if _is_stopped(block.pid):
                     os.kill(block.pid, signal.SIGCONT)
         self._probes.ask([block.pid for block in blocks], slot.ALARM)
 
@@ -211,7 +233,8 @@ class Watchers:
         elif test and result.folder:
             reporter.junit = str(result.folder / "junit.xml")
         evidence = result.evidence or look.evidence
-        evidence = closer_look.add_signalled_stacks(evidence, observer.local(evidence), observer)
+        doomed = [p for p in observer.local(evidence) if p.pid in {block.pid for block in stuck}]
+        evidence = closer_look.add_signalled_stacks(evidence, doomed, observer)
         result = Result.of(look.deepened(evidence), result.report.outcome, HANG_STATUS)
         result = reporter.save(result, collect_traces(self._probes.folder), also_in)
         if test:
@@ -225,3 +248,8 @@ class Watchers:
             with suppress(ProcessLookupError):
                 os.kill(block.pid, signal.SIGKILL)
         return result
+
+
+def _is_stopped(pid: int) -> bool:
+    stat = procfs.stat(pid)
+    return stat is not None and stat.state == "T"

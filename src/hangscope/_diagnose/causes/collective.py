@@ -34,12 +34,16 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
         timed = (top and top.has_timeout) or any(map(has_short_timeout, operations))
         underway = any(not meeting.needs for meeting in waited_at)
         own_idle_s = job.evidence.stall_s if polls else node.idle_s
+        # A receive may be posted long ahead, while the thread waits for something else: for a
+        # transfer that is under way, or for autograd's threads.
+        may_be_ahead = not (in_call or operations)
+        is_doubtful = may_be_ahead and (role == "backward" or job.is_recent(flowing_s))
         return Wait(
             "blocked",
             f"waits in {waited_at[0].what}",
             meetings=waited_at,
-            certain=blocked and (in_wait or not top) and not timed and not polls,
-            idle_s=least(own_idle_s, flowing_s if underway else None),
+            certain=blocked and (in_wait or not top) and not (timed or polls or is_doubtful),
+            idle_s=least(own_idle_s, flowing_s if underway or may_be_ahead else None),
         )
     if in_call or (blocked and in_wait and (role or node.process.operations is None)):
         assert top is not None

@@ -18,7 +18,8 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
     ledger = meetings.ledger(node)
     queue = [ledger.head] if ledger.head else [op for op in ledger.unfinished if op.on_device]
     # A receive may be posted long ahead, and then says nothing of a thread that waits elsewhere.
-    if not queue or (node.primitive and not any(op.position for op in ledger.unfinished)):
+    has_collective = any(operation.position for operation in ledger.unfinished)
+    if not queue or (node.primitive and not has_collective):
         return None
     waited_at = [meetings.of_operation(node, operation) for operation in queue]
     # Its CPU spins while it waits. Only coming out of that is work.
@@ -34,7 +35,8 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
                 "ends. If the hardware is at fault, take the node out of the job.",
                 idle_s=idle_s,
             )
-    pinned = node.calls(*_SYNCHRONIZING) or node.thread.frame_with("collective") is not None
+    pinned = node.calls(*_SYNCHRONIZING) if has_collective else node.calls("wait")
+    pinned = pinned or node.thread.frame_with("collective") is not None
     return Wait(
         "blocked",
         f"waits in {waited_at[0].what}",

@@ -36,14 +36,15 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
         remark = sentence(f"{at_work[0].name}, which could end that wait{place}")
     else:
         remark = "" if shared else "No live thread is seen that could end that wait."
+    # A library's wait, or any future, may be served by threads that run no Python.
+    may_be_native = not _by_user(node) or node.primitive.role == "future"
     return Wait(
         "blocked",
         does,
         _ADVICE,
         remark=remark,
         helpers=[*wakers, *(job.bystanders(node) if shared else job.threads_below(node))],
-        # A library may be waiting for threads of its own that run no Python.
-        idle_s=least(node.idle_s, None if _by_user(node) else node.process.native_idle_s),
+        idle_s=least(node.idle_s, node.process.native_idle_s if may_be_native else None),
     )
 
 

@@ -29,5 +29,9 @@ def recognise(node: Node, job: Job, meetings: Meetings) -> Wait | None:
         _POLL_ADVICE if in_loop else "If it is meant to sleep this long, raise --timeout.",
         # What a poll is waiting for cannot be seen, so any work nearby may be it.
         helpers=[*(node.others if in_loop else ()), *job.bystanders(node)],
-        idle_s=least(node.idle_s, node.process.network_idle_s),
+        idle_s=least(
+            node.idle_s,
+            node.process.network_idle_s,
+            node.process.native_idle_s if in_loop else None,
+        ),
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
 from .. import slot, windows
@@ -46,13 +45,8 @@ class WrappedFramework:
             self._windows.tick(source)
 
     def step_aside(self) -> None:
-        if self._windows is None:
-            return
-        self._windows.step_aside()
-        # From another thread, only the training thread's next tick can close the window.
-        deadline = monotonic() + windows.STEP_ASIDE_WITHIN_S
-        while self._windows.is_open and monotonic() < deadline:
-            sleep(0.01)
+        if self._windows is not None:
+            self._windows.step_aside()
 
     def sample(self, stepping: bool, exact: bool) -> int:
         return self.logbook.sample()

@@ -8,7 +8,7 @@ from _thread import get_ident
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from time import monotonic, sleep
+from time import sleep
 from typing import TYPE_CHECKING, Any
 
 from ... import windows
@@ -86,10 +86,6 @@ class Profiling:
             return
         self._yielded = True
         self.windows.step_aside()
-        # From another thread, only the training thread's next tick can close the window.
-        deadline = monotonic() + windows.STEP_ASIDE_WITHIN_S
-        while self._profile is not None and monotonic() < deadline:
-            sleep(0.01)
 
     def is_calling(self) -> bool:
         return self._caller == get_ident()
@@ -110,6 +106,9 @@ class Profiling:
 
     def can_stop(self) -> bool:
         if not self._at_safe_point():
+            return False
+        # Kineto has one session, which is then the job's: stopping ours would end that.
+        if self.windows.is_overrun and self._torch.autograd.profiler._is_profiler_enabled:
             return False
         # gloo's thread retires an operation a moment after the wait for it has returned.
         while self._scopes.any_in_flight():
@@ -145,11 +144,17 @@ class Profiling:
                 if self._paused:
                     self._torch.autograd._enable_record_function(True)
                     self._paused = False
+                if (
+                    self.windows.is_overrun
+                ):  # Its session is gone, and a stop without one segfaults.
+                    self._profile.profiler._prepare_trace()
                 # Otherwise it synchronizes the device, which never returns while a receive
                 # is waiting for something that this rank has yet to do.
                 with suppress(AttributeError):
                     self._profile.profiler.use_device = None
                 self._profile.stop()
+                if self.windows.is_overrun:
+                    raise RuntimeError("the job's own profiler started inside a window")
                 self._profile.export_chrome_trace(path)
             finally:
                 self._profile = None

@@ -1,4 +1,4 @@
-"""The jobs of gpu_check.py. usage: cuda.py NAME"""
+"""The jobs of gpu_check.py. usage: gpu.py NAME"""
 
 import os
 import sys
