@@ -81,10 +81,11 @@ class Guard:
         with _lock:
             if self in _open:
                 _open.remove(self)
-                self._announce()
+                # A test's next phase follows at once, and counts for both.
+                self._announce(is_progress=not self._record.test)
 
-    def _announce(self) -> None:
-        if agent := probe.wake():
+    def _announce(self, is_progress: bool = True) -> None:
+        if is_progress and (agent := probe.wake()):
             agent.note_event()
         with suppress(OSError):  # The supervisor is gone, and the job goes on unwatched.
             self._mailbox.announce([guard._record for guard in _open])

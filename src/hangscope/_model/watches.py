@@ -3,10 +3,11 @@
 import json
 import os
 import signal
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +18,6 @@ from hangscope._model.storage import encode_loosely
 HANG_SIGNAL = signal.SIGURG
 SUFFIX = ".watch"
 
-T = TypeVar("T")
 # A time as the kernel dates processes, and the last pid handed out, for those of the same tick.
 Moment = tuple[float, int]
 Spans = tuple[tuple[Moment, Moment], ...]
@@ -63,29 +63,40 @@ class Mailbox:
 
     def announce(self, records: Sequence[WatchRecord]) -> None:
         """The open blocks, outermost first."""
-        # To rename over a file makes ext4 flush it, which a test suite would pay for each test.
-        with suppress(FileNotFoundError):
-            os.unlink(self._stem + SUFFIX)
-        if records:
-            _write(self._stem + SUFFIX, records)
+        # In place, under a checksum: a suite would pay for a new file six times in each test.
+        line = encode_loosely(records).encode() if records else b"[]"
+        descriptor = os.open(self._stem + SUFFIX, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, b"%d %s\n" % (zlib.crc32(line), line))
+        finally:
+            os.close(descriptor)
 
     def records(self) -> list[WatchRecord]:
-        return _read(self._stem + SUFFIX, list[WatchRecord]) or []
+        """A read that falls into a write finds none."""
+        with suppress(OSError, ValueError), open(self._stem + SUFFIX, "rb") as file:
+            checksum, _, line = file.readline().rstrip().partition(b" ")
+            if int(checksum) == zlib.crc32(line):
+                return msgspec.convert(json.loads(line), list[WatchRecord])
+        return []
 
     def ring(self, number: int, alarm: Alarm) -> None:
         (self._workspace / "rung").touch()
         Path(f"{self._stem}.unsettled").touch()
-        _write(f"{self._stem}.{number}.alarm", alarm)
+        part = Path(f"{self._stem}.part")
+        part.write_text(encode_loosely(alarm))
+        part.rename(f"{self._stem}.{number}.alarm")
 
     def has_alarm(self, number: int) -> bool:
         return os.path.exists(f"{self._stem}.{number}.alarm")
 
     def take_alarm(self, number: int) -> Alarm | None:
         """That it is gone tells the supervisor that the thread is back in Python."""
-        alarm = _read(f"{self._stem}.{number}.alarm", Alarm)
-        if alarm:
-            with suppress(OSError):
-                os.unlink(f"{self._stem}.{number}.alarm")
+        if not self.has_alarm(number):
+            return None
+        alarm, path = None, Path(f"{self._stem}.{number}.alarm")
+        with suppress(OSError, ValueError):
+            alarm = msgspec.convert(json.loads(path.read_bytes()), Alarm)
+            path.unlink()
         return alarm
 
     def settle(self) -> None:
@@ -98,15 +109,3 @@ class Mailbox:
     @staticmethod
     def has_rung(workspace: Path) -> bool:
         return (workspace / "rung").exists()
-
-
-def _write(path: str, content: object) -> None:
-    with open(f"{path}.part", "w") as file:
-        file.write(encode_loosely(content))
-    os.rename(f"{path}.part", path)
-
-
-def _read(path: str, kind: type[T]) -> T | None:
-    with suppress(OSError, ValueError), open(path, "rb") as file:
-        return msgspec.convert(json.load(file), kind)
-    return None

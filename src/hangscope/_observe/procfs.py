@@ -1,12 +1,15 @@
 """The parts of /proc that psutil does not read. A process may vanish, or refuse, at any time."""
 
+from __future__ import annotations
+
 import os
 import re
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from hangscope._model.watches import Moment
+if TYPE_CHECKING:
+    from hangscope._model.watches import Moment
 
 
 def read(path: str) -> str:
@@ -62,6 +65,10 @@ def this_moment() -> Moment:
 def birth(pid: int) -> Moment | None:
     found = stat(pid)
     return (found.started_s, pid) if found else None
+
+
+def pids() -> list[int]:
+    return sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
 
 
 def thread_ids(pid: int) -> list[int]:

@@ -3,18 +3,19 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import psutil
-
-from hangscope._model.watches import Moment
 from hangscope._observe import procfs
 from hangscope._probe import identity
+
+if TYPE_CHECKING:
+    from hangscope._model.watches import Moment
 
 
 def descendants(roots: Iterable[int], leave_out: Collection[int] = ()) -> list[int]:
     """The live ones among `roots` and all below them, parents first."""
     children: dict[int, list[int]] = {}
-    for pid in psutil.pids():
+    for pid in procfs.pids():
         if found := procfs.stat(pid):
             children.setdefault(found.parent, []).append(pid)
     pending = list(dict.fromkeys(roots))
@@ -26,10 +27,10 @@ def descendants(roots: Iterable[int], leave_out: Collection[int] = ()) -> list[i
     return [pid for pid in pending if pid not in leave_out and procfs.is_alive(pid)]
 
 
-def marked(mark: str, since: Moment) -> list[int]:
+def marked(mark: str, since: "Moment") -> list[int]:
     """The processes started since then that have inherited the mark: in their environment if
     they called exec, and otherwise among their mappings."""
-    young = (pid for pid in psutil.pids() if (procfs.birth(pid) or since) > since)
+    young = (pid for pid in procfs.pids() if (procfs.birth(pid) or since) > since)
     return [
         pid
         for pid in young
@@ -50,6 +51,8 @@ class Member:
 
     @classmethod
     def read(cls, pid: int) -> "Member | None":
+        import psutil  # Not before the job has started: it takes as long as Python's own start.
+
         stat = procfs.stat(pid)
         if stat is None:
             return None

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import py_compile
 import shutil
 import stat
 import subprocess
@@ -100,9 +101,10 @@ class Workspace:
         try:
             if not site.exists():
                 site.mkdir()
-                (site / "sitecustomize.py").write_text(
-                    (source / "sitecustomize.py").read_text() + call
-                )
+                entry = site / "sitecustomize.py"
+                entry.write_text((source / entry.name).read_text() + call)
+                # Under PYTHONDONTWRITEBYTECODE, every interpreter would compile it again.
+                py_compile.compile(str(entry))
                 (self.folder / _probe.STACK_FILE).touch()
         except OSError as error:
             raise HangscopeError(f"Cannot write in {self.folder}: {error.strerror}.") from None
