@@ -29,7 +29,7 @@ from measuring import (
 
 FT_LAUNCHER = ROOT / ".venv-peer" / "bin" / "ft_launcher"
 ROUNDS = 6
-STEPS = 5000
+STEPS = 3000
 PEER_TIMEOUT_S = 5
 
 

@@ -76,6 +76,8 @@ def ranks() -> None:
         assert culprits(out) == [mesh.culprit], done.stdout
         medians_s.append(median(times_s))
         show(f"{count:,} ranks: read, diagnosed, and every file written", times_s, "s", 5)
+        alone_s = [timed([HANGSCOPE, "report", folder]) for _ in range(3)]
+        show("  with only the terminal report", alone_s, "s", 5)
         show("  its memory", [int(done.stderr) / 1e6 * 1024], "MB", 1000)
         show("  its terminal report", [len(done.stdout.splitlines())], "lines", 24)
     show("ten times the ranks cost", [medians_s[1] / medians_s[0]], "times as much", 15)
