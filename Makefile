@@ -10,7 +10,7 @@ paddle := paddlepaddle==3.3.1 --editable .
 mindspore := mindspore==2.10.0 'numpy<2' --editable .
 launchers := '$(TORCH)' lightning accelerate numpy --editable .
 peer := '$(TORCH)' nvidia-resiliency-ext==0.4.1 numpy
-older-torch := torch==2.6.0 numpy
+older-torch := torch==2.6.0 numpy importlib-metadata
 newer-torch := torch==2.14.1 numpy
 
 .PHONY: demo test test-more test-all lint bench soak gpu-check

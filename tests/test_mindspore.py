@@ -8,6 +8,8 @@ from harness import JOBS, MINDSPORE, blamed_source, free_port
 
 pytestmark = pytest.mark.mindspore
 JOB = JOBS / "mindspore_ranks.py"
+# On a busy machine, its init can sleep for over 8 s.
+TIMEOUT = "--timeout=15"
 
 
 def msrun(join=True):
@@ -18,7 +20,7 @@ def msrun(join=True):
 
 @pytest.mark.parametrize(("mode", "join"), [("eager", True), ("jit", True), ("eager", False)])
 def test_names_the_rank_that_the_others_spin_for(bench, mode, join):
-    run = bench.watch(*msrun(join), mode, "sleeps", options="--timeout=8")
+    run = bench.watch(*msrun(join), mode, "sleeps", options=TIMEOUT)
     run.assert_hang("blocked")
     assert (run.culprit_ranks, run.finding["waiting"]) == ({1}, [0])
     assert blamed_source(run.finding["culprits"][0]).endswith("# blamed")
@@ -46,7 +48,7 @@ def test_its_own_profiler_is_unharmed_by_ours(bench):
 
 
 def test_compare_blames_the_profiler(bench):
-    options = ["--runs=2", "--timeout=8", "--out=out"]
+    options = ["--runs=2", TIMEOUT, "--out=out"]
     run = bench.hangscope("compare", *options, *msrun(), "eager", "stuck_callback")
     assert run.status == 0
     assert (run.report["comparison"]["verdict"], run.culprit_ranks) == ("profiler", {1})

@@ -16,6 +16,7 @@ from harness import PYTHON, ROOT
     [
         ("exit_during_sweep", ""),
         ("init_again_on_the_same_port", ""),
+        ("init_again_on_the_same_port", "--profile"),
         ("dump_imports_nothing", "--timeout 2"),
         ("fork_beside_the_probe", ""),
         ("probe_is_invisible", ""),

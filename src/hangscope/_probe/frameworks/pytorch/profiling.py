@@ -29,6 +29,7 @@ class Profiling:
     ) -> None:
         self._agent = agent
         self._torch = torch
+        self._flight_recorder = recorder
         self._is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
         self._yielded = self._paused = False
         self._profile: Any = None
@@ -163,7 +164,7 @@ class Profiling:
     def _calling(self) -> Iterator[None]:
         self._caller = get_ident()
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), self._flight_recorder.without_inductor():
                 warnings.simplefilter("ignore")
                 yield
         finally:

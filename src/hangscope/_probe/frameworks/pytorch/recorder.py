@@ -6,6 +6,8 @@ import os
 import pickle
 import sys
 from _thread import get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ...patches import Function, Patches
@@ -23,10 +25,10 @@ class FlightRecorder:
     def __init__(self, agent: Agent, torch: Any, patches: Patches) -> None:
         self._agent = agent
         self._c10d = getattr(getattr(torch, "_C", None), "_distributed_c10d", None)
-        self._dumping_thread: int | None = None
+        self._kept_from_inductor: set[int] = set()
         self._captures = 0
         self._turn_on(patches)
-        patches.wrap(torch, "__getattr__", self._without_inductor)
+        patches.wrap(torch, "__getattr__", self._hiding_inductor)
         graph = getattr(sys.modules.get("torch.cuda.graphs"), "CUDAGraph", None)
         began = patches.before(graph, "capture_begin", self._capture_begins)
         self._sees_captures = began and patches.wrap(graph, "capture_end", self._ending_capture)
@@ -60,19 +62,24 @@ class FlightRecorder:
         return buffer == HOST or (self._sees_captures and not self._captures)
 
     def dump(self, buffer: str, entries: bool, stacks: bool = False) -> bytes:
-        self._dumping_thread = get_ident()
-        try:
+        with self.without_inductor():
             content: bytes = getattr(self._c10d, buffer)(entries, stacks, False)
-        finally:
-            self._dumping_thread = None
         return content
 
-    def _without_inductor(self, original: Function) -> Function:
-        """A dump with stacks asks for torch._inductor. To import that from our thread takes
-        seconds, and breaks the job's own imports and forks."""
+    @contextmanager
+    def without_inductor(self) -> Iterator[None]:
+        """A dump with stacks asks for torch._inductor, and so does a profiler's start. That import
+        takes seconds, breaks the job's own imports and forks, and leaves the default group in a
+        default argument, where it keeps its port after destroy_process_group."""
+        self._kept_from_inductor.add(get_ident())
+        try:
+            yield
+        finally:
+            self._kept_from_inductor.discard(get_ident())
 
+    def _hiding_inductor(self, original: Function) -> Function:
         def __getattr__(name: str) -> Any:
-            if name == "_inductor" and get_ident() == self._dumping_thread:
+            if name == "_inductor" and get_ident() in self._kept_from_inductor:
                 raise AttributeError(name)
             return original(name)
 
