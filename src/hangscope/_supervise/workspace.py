@@ -23,6 +23,8 @@ from hangscope._observe.discovery import JANITOR
 _PREFIX = "hangscope-"
 _MEMBER = ".member"
 _SIDECAR = "sidecar"
+# A probe that still runs may add a file while the folder is being emptied.
+_REMOVALS = 5
 
 
 class Workspace:
@@ -137,7 +139,8 @@ class Workspace:
     @contextmanager
     def removed_afterwards(self) -> Iterator["Workspace"]:
         """Also if we are killed: a shell waits for the end of a pipe from us."""
-        command = ["/bin/sh", "-c", 'read line; exec rm -rf -- "$1"', JANITOR, str(self.folder)]
+        script = "read line; " + " || ".join(['rm -rf -- "$1"'] * _REMOVALS)
+        command = ["/bin/sh", "-c", script, JANITOR, str(self.folder)]
         janitor = None
         with suppress(OSError):
             quiet = subprocess.DEVNULL
@@ -153,4 +156,5 @@ class Workspace:
                 janitor.communicate()
 
     def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        for _ in range(_REMOVALS):
+            shutil.rmtree(self.folder, ignore_errors=True)
