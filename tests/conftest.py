@@ -8,9 +8,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def bench(tmp_path):
+def bench(tmp_path_factory):
     """Runs real processes in a folder of its own, and fails the test that leaves any behind."""
-    bench = Bench(tmp_path)
+    # Not tmp_path, which has the test's name in it: a DataLoader's socket would not fit 108 bytes.
+    bench = Bench(tmp_path_factory.mktemp("job"))
     yield bench
     bench.check_nothing_is_left()
 
