@@ -114,6 +114,8 @@ def probe_is_invisible():
     assert not any("hangscope" in entry and entry.endswith("/site") for entry in sys.path)
     assert "hangscope" not in sys.modules
     assert type(torch.__loader__).__name__ == "SourceFileLoader"
+    while not probe.agent._ticker.tid:  # The thread may not have had its first turn yet.
+        time.sleep(0.01)
     with open(f"/proc/self/task/{probe.agent._ticker.tid}/status") as status:
         blocked = next(int(line.split()[1], 16) for line in status if line.startswith("SigBlk"))
     assert all(blocked >> (number - 1) & 1 for number in (signal.SIGTERM, signal.SIGUSR1))
