@@ -145,9 +145,8 @@ class Profiling:
                 if self._paused:
                     self._torch.autograd._enable_record_function(True)
                     self._paused = False
-                if (
-                    self.windows.is_overrun
-                ):  # Its session is gone, and a stop without one segfaults.
+                # Its session is gone, and a stop without one segfaults.
+                if self.windows.is_overrun:
                     self._profile.profiler._prepare_trace()
                 # Otherwise it synchronizes the device, which never returns while a receive
                 # is waiting for something that this rank has yet to do.
