@@ -48,6 +48,14 @@ def test_leaves_the_healthy_twin_alone_without_ptrace(bench, name):
     bench.scenario("waits.py", name, "healthy", "undumpable", **settings).assert_healthy()
 
 
+@pytest.mark.parametrize("attempt", range(3))
+def test_a_stopped_process_tells_its_line_before_it_runs_on(bench, attempt):
+    settings = {"options": "--timeout 1", "prefix": WITHOUT_PTRACE}
+    run = bench.scenario("waits.py", "stop_signal_among_threads", "hang", "undumpable", **settings)
+    run.assert_hang("stopped")
+    assert blamed_source(run.finding["culprits"][0]).endswith("# blamed")
+
+
 def test_shows_native_frames_of_the_culprit(bench):
     run = bench.scenario("waits.py", "held_gil", "hang", options="--timeout 2")
     run.assert_hang("gil")

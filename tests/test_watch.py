@@ -147,6 +147,22 @@ def test_time_spent_suspended_does_not_count(bench):
     assert (run.status, run.stderr) == (0, "")
 
 
+def test_raises_in_a_rank_that_was_stopped_in_its_sleep(bench):
+    job = script(bench, """
+        for _ in range(50):
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        try:
+            with hangscope.watch(timeout=2):
+                if sys.argv[1] == "stopped":
+                    subprocess.Popen(["sh", "-c", f"sleep 0.2; kill -STOP {os.getpid()}"])
+                time.sleep(99)
+        except hangscope.HangError:
+            os.write(1, b"raised ")
+    """)  # fmt: skip
+    run = bench.watch("sh", "-c", '"$0" "$1" stopped & "$0" "$1" asleep; wait', PYTHON, job)
+    assert (run.status, run.stdout) == (0, "raised raised "), run.stderr
+
+
 def test_raises_on_another_thread(bench):
     run = run_script(bench, """
         def work():

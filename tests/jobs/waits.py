@@ -203,6 +203,12 @@ def stop_signal(hang):
     compute()
 
 
+def stop_signal_among_threads(hang):
+    for _ in range(50):
+        start(threading.Event().wait)
+    stop_signal(hang)
+
+
 def thread_at_exit(hang):
     def linger():
         threading.Event().wait() if hang else compute()  # blamed

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from hangscope._observe import procfs, spy
 from hangscope._observe.frames import RawFrame
 from hangscope._observe.observer import Observer
 from hangscope._observe.roles import native_role_of
+from hangscope._observe.signalling import signal_main_thread
 
 _NATIVE_WITHIN_S = 2.0
 _MOST_NATIVE_PROCESSES = 4
@@ -112,9 +112,7 @@ def _signal_for_stacks(process: Process, folder: Path) -> list[list[RawFrame]]:
     text = ""
     with suppress(OSError):
         path.write_bytes(b"")
-        os.kill(pid, _probe.STACK_SIGNAL)
-        if process.state == "stopped":
-            os.kill(pid, signal.SIGCONT)  # It runs the handler before anything else.
+        signal_main_thread(pid, _probe.STACK_SIGNAL)
         deadline = time.monotonic() + _SIGNALLED_WITHIN_S
         while time.monotonic() < deadline:
             time.sleep(0.03)

@@ -57,6 +57,11 @@ def is_alive(pid: int) -> bool:
     return found is not None and (found.state not in "ZX" or len(thread_ids(pid)) > 1)
 
 
+def is_stopped(pid: int) -> bool:
+    found = stat(pid)
+    return found is not None and found.state == "T"
+
+
 def this_moment() -> Moment:
     ticks = int(time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_PER_S)
     return ticks / _TICKS_PER_S, int(read("/proc/loadavg").rpartition(" ")[2] or 0)
@@ -102,8 +107,17 @@ def memory(pid: int, address: int, size: int) -> bytes:
 
 
 def catches(pid: int, signal_number: int) -> bool:
-    caught = re.search(r"SigCgt:\s+(\w+)", read(f"/proc/{pid}/status"))
-    return bool(caught and int(caught[1], 16) >> (signal_number - 1) & 1)
+    return _is_in_mask(pid, "SigCgt", signal_number)
+
+
+def blocks(pid: int, signal_number: int) -> bool:
+    """Each thread has a mask of its own. This is the main thread's."""
+    return _is_in_mask(pid, "SigBlk", signal_number)
+
+
+def _is_in_mask(pid: int, name: str, signal_number: int) -> bool:
+    mask = re.search(rf"{name}:\s+(\w+)", read(f"/proc/{pid}/status"))
+    return bool(mask and int(mask[1], 16) >> (signal_number - 1) & 1)
 
 
 class FileLock(NamedTuple):

@@ -19,6 +19,7 @@ from hangscope._model.watches import Alarm, Mailbox, WatchRecord
 from hangscope._observe import closer_look, procfs, tree
 from hangscope._observe.observer import Observer
 from hangscope._observe.probes import Probes
+from hangscope._observe.signalling import signal_main_thread
 from hangscope._observe.traces import collect_traces
 from hangscope._probe import slot
 from hangscope._render.text import headline
@@ -86,7 +87,7 @@ class Watchers:
 
     @property
     def are_stopped(self) -> bool:
-        return all(_is_stopped(pid) for pid in self._by_pid)
+        return all(procfs.is_stopped(pid) for pid in self._by_pid)
 
     @property
     def options(self) -> Options:
@@ -204,9 +205,7 @@ class Watchers:
             block.mailbox.ring(block.record.number, alarm)
         for block in blocks:
             with suppress(ProcessLookupError):
-                os.kill(block.pid, watches.HANG_SIGNAL)
-                if _is_stopped(block.pid):
-                    os.kill(block.pid, signal.SIGCONT)
+                signal_main_thread(block.pid, watches.HANG_SIGNAL)
         self._probes.ask([block.pid for block in blocks], slot.ALARM)
 
     def _end(self, blocks: list[Block], doomed: list[int], kill_after_s: float) -> list[Block]:
@@ -248,8 +247,3 @@ class Watchers:
             with suppress(ProcessLookupError):
                 os.kill(block.pid, signal.SIGKILL)
         return result
-
-
-def _is_stopped(pid: int) -> bool:
-    stat = procfs.stat(pid)
-    return stat is not None and stat.state == "T"
