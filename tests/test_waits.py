@@ -48,12 +48,20 @@ def test_leaves_the_healthy_twin_alone_without_ptrace(bench, name):
     bench.scenario("waits.py", name, "healthy", "undumpable", **settings).assert_healthy()
 
 
-@pytest.mark.parametrize("attempt", range(3))
-def test_a_stopped_process_tells_its_line_before_it_runs_on(bench, attempt):
-    settings = {"options": "--timeout 1", "prefix": WITHOUT_PTRACE}
+def stopped_without_ptrace(bench, threads):
+    settings = {"options": "--timeout 1", "prefix": WITHOUT_PTRACE, "env": {"THREADS": threads}}
     run = bench.scenario("waits.py", "stop_signal_among_threads", "hang", "undumpable", **settings)
     run.assert_hang("stopped")
-    assert blamed_source(run.finding["culprits"][0]).endswith("# blamed")
+    return run.finding["culprits"][0]
+
+
+@pytest.mark.parametrize("threads", ["20", "50", "90"])
+def test_a_stopped_process_tells_its_line_before_it_runs_on(bench, threads):
+    assert blamed_source(stopped_without_ptrace(bench, threads)).endswith("# blamed")
+
+
+def test_no_line_is_blamed_when_faulthandler_leaves_out_the_main_thread(bench):
+    assert stopped_without_ptrace(bench, "120")["line"] is None
 
 
 def test_shows_native_frames_of_the_culprit(bench):

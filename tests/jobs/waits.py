@@ -204,8 +204,11 @@ def stop_signal(hang):
 
 
 def stop_signal_among_threads(hang):
-    for _ in range(50):
-        start(threading.Event().wait)
+    def idle():
+        threading.Event().wait()
+
+    for _ in range(int(os.environ["THREADS"])):
+        start(idle)
     stop_signal(hang)
 
 

@@ -22,6 +22,7 @@ _NATIVE_WITHIN_S = 2.0
 _MOST_NATIVE_PROCESSES = 4
 _MOST_NATIVE_FRAMES = 40
 _SIGNALLED_WITHIN_S = 0.5
+_SIGNALLED_THREAD = re.compile(r"^(?:(?:Current t|T)hread .*|\.\.\.)$", re.MULTILINE)
 _SIGNALLED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
@@ -117,11 +118,13 @@ def _signal_for_stacks(process: Process, folder: Path) -> list[list[RawFrame]]:
         while time.monotonic() < deadline:
             time.sleep(0.03)
             before, text = text, path.read_text(errors="replace")
-            if text and text == before:
+            # The signal is blocked until its handler returns, however long that waits for a core.
+            if text and text == before and not procfs.blocks(pid, _probe.STACK_SIGNAL):
                 break
+    # A line of dots stands for all threads after the 100th, so the last part is the main one's.
     return [
         [(_unescape(file), int(line), name) for file, line, name in _SIGNALLED_FRAME.findall(part)]
-        for part in re.split(r"^(?:Current t|T)hread .*$", text, flags=re.MULTILINE)[1:]
+        for part in _SIGNALLED_THREAD.split(text)[1:]
     ]
 
 
