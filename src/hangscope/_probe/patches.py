@@ -50,6 +50,23 @@ class Patches:
 
         return self.wrap(owner, name, make_wrapper)
 
+    def around(self, owner: Any, name: str, enter: Function, leave: Callable[[], object]) -> bool:
+        """Call `enter` with the arguments of every call of `owner.name`, and `leave` after it.
+        `enter` may raise, as on a signature that it does not know; `leave` must not."""
+
+        def make_wrapper(original: Function) -> Function:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                with suppress(Exception):
+                    enter(*args, **kwargs)
+                try:
+                    return original(*args, **kwargs)
+                finally:
+                    leave()
+
+            return wrapper
+
+        return self.wrap(owner, name, make_wrapper)
+
     def silence(self, owner: Any, name: str) -> bool:
         """Make `owner.name` do nothing."""
         return self.wrap(owner, name, lambda _: lambda *args, **kwargs: None)

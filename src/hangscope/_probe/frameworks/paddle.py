@@ -67,22 +67,11 @@ class Paddle(WrappedFramework):
                 name = match[0].replace("alltoall", "all_to_all")
                 self.patches.wrap(group, method, partial(self._noting, name))
         for module in ("distributed.collective", "distributed.parallel"):
-            self.patches.wrap(_module(module), "_new_process_group_impl", self._joining)
+            self.patches.around(
+                _module(module), "_new_process_group_impl", self._note_joining, self._note_joined
+            )
         self.patches.wrap(self._paddle.DataParallel, "forward", self._arming)
         self.patches.wrap(self._paddle.Tensor, "backward", self._reducing)
-
-    def _joining(self, original: Function) -> Function:
-        def join(*args: Any, **kwargs: Any) -> Any:
-            with suppress(Exception):
-                self._note_joining(*args, **kwargs)
-            try:
-                return original(*args, **kwargs)
-            finally:
-                self.logbook.joining.pop(get_ident(), None)
-                self._pages = {}
-                self.agent.events += 1
-
-        return join
 
     def _note_joining(
         self, _: str, __: Any, rank: int, size: int, *args: Any, **kwargs: Any
@@ -92,6 +81,11 @@ class Paddle(WrappedFramework):
             self.agent.claim(rank, size)
             self.logbook.pages.clear()
             self.logbook.joining[get_ident()] = Page("0", range(size), is_default=True)
+
+    def _note_joined(self) -> None:
+        self.logbook.joining.pop(get_ident(), None)
+        self._pages = {}
+        self.agent.events += 1
 
     def _page(self, process_group: Any) -> Page | None:
         if id(process_group) not in self._pages:

@@ -29,7 +29,9 @@ class Groups:
         self._transfers = Transfers(agent, getattr(self._c10d, "ProcessGroup", None), patches)
         self.reset(main_thread)
         patches.wrap(self._c10d, "rendezvous", self._claiming)
-        patches.wrap(self._c10d, "_new_process_group_helper", self._joining_group)
+        patches.around(
+            self._c10d, "_new_process_group_helper", self._note_joining, self._note_joined
+        )
         for name in ("_unregister_all_process_groups", "_unregister_process_group"):
             patches.before(self._c10d, name, self._wait_for_sweep)
 
@@ -56,18 +58,6 @@ class Groups:
 
         return rendezvous
 
-    def _joining_group(self, original: Function) -> Function:
-        def join(*args: Any, **kwargs: Any) -> Any:
-            with suppress(Exception):
-                self._note_joining(*args, **kwargs)
-            try:
-                return original(*args, **kwargs)
-            finally:
-                self._joining.pop(get_ident(), None)
-                self._agent.events += 1
-
-        return join
-
     def _note_joining(self, size: int, rank: int, members: Any, *args: Any, **kwargs: Any) -> None:
         name = str(kwargs["group_name"] if "group_name" in kwargs else args[2])
         if not members:
@@ -78,6 +68,10 @@ class Groups:
             "members": [int(member) for member in members or range(size)],
             "label": "" if members else "default_pg",
         }
+
+    def _note_joined(self) -> None:
+        self._joining.pop(get_ident(), None)
+        self._agent.events += 1
 
     def _live(self) -> list[Any]:
         world = getattr(self._c10d, "_world", None)
