@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hangscope._model.errors import HangscopeError
 from hangscope._model.options import Options
+from hangscope._model.storage import EVIDENCE_FILE
 
 DEFAULT_PARENT = "hangscope-out"
 TRACES = "traces"
@@ -18,7 +19,7 @@ RUNS = "runs"
 NODES = "nodes"
 _LOCK_WITHIN_S = 10.0
 # report.json comes last, so that whoever waits for it finds the others whole.
-REPORT_FILES = ("evidence.json.gz", "report.txt", "report.html", "report.json")
+REPORT_FILES = (EVIDENCE_FILE, "report.txt", "report.html", "report.json")
 
 Content = bytes | Path
 
@@ -64,7 +65,7 @@ class RunFolder:
         ours += [path.parent for path in self.path.glob("hang-[0-9]*/report.json")]
         # Folders of these common names are ours only if they hold what we would have put there.
         signs = [f"{TRACES}/ranks", f"{TRACES}/merged.json"] if ours else []
-        signs += [f"{RUNS}/off-1/output.log", f"{NODES}/*/evidence.json.gz"]
+        signs += [f"{RUNS}/off-1/output.log", f"{NODES}/*/{EVIDENCE_FILE}"]
         return ours + list({self.path / Path(s).parts[0] for s in signs if any(self.path.glob(s))})
 
     def save(self, files: Mapping[str, Content], also_in: str = "") -> Path:
