@@ -36,7 +36,7 @@ RESTARTING = """
     if attempt == 0 and rank == 0:
         dist.barrier()
     dist.all_reduce(torch.ones(1))
-    print("done in attempt", attempt)
+    print(f"done in attempt {attempt}")  # In one write: the ranks share stdout.
     dist.destroy_process_group()
 """
 
