@@ -100,7 +100,8 @@ def test_ranks_on_an_unwatched_node_are_never_ended(bench):
         import torch.distributed as dist
         dist.init_process_group("gloo", init_method="file:///" + __file__ + ".store", rank=0, world_size=2)
     """)
-    run = bench.watch(PYTHON, job, options="--timeout 1")
+    # A signal in a pause of under 2 s saves no finding, so the notice has to come later.
+    run = bench.watch(PYTHON, job, options="--timeout 3")
     run.wait_for_output("out of sight")
     run.process.terminate()
     assert (run.status, run.report["outcome"]) == (143, "interrupted")
