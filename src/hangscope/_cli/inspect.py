@@ -76,6 +76,7 @@ def report(paths: tuple[Path, ...], out: str | None, check: bool) -> int:
             )
         _present(result, reporter, keep=is_new and bool(result.report.findings))
         status = HANG_STATUS if check and result.report.outcome == "hang" else status
+    gc.freeze()  # Python collects once more as it exits.
     return status
 
 
