@@ -174,6 +174,17 @@ def test_workers_read_what_one_process_does(monkeypatch, folder):
     assert found[0] == found[1]
 
 
+def test_a_worker_is_limited_by_its_cpu_time_not_by_its_waiting(bench):
+    job = bench.write("""
+        import time
+        from hangscope._observe.workers import run_confined
+        tasks = [lambda: time.sleep(1.5) or b"waited", lambda: all(iter(lambda: 1, 0))]
+        print(run_confined(tasks, cpu_s=1, memory_bytes=1 << 30))
+    """)
+    run = bench.start(PYTHON, job)
+    assert (run.status, run.stdout) == (0, "[b'waited', None]\n")
+
+
 def test_an_oversized_dump_is_refused_unread(tmp_path):
     with open(write_dumps(tmp_path) / "nccl_trace_rank_0", "wb") as file:
         file.truncate(recorder.LARGEST_DUMP_BYTES + 1)

@@ -105,7 +105,7 @@ def _read_batches(paths: list[Path]) -> Iterator[tuple[list[Path], _Batch]]:
 
     answers = run_confined(
         [partial(read, some) for some in shares],
-        within_s=3 + sum(sizes) // _SLOWEST_BYTES_PER_S,
+        cpu_s=3 + sum(sizes) // _SLOWEST_BYTES_PER_S,
         memory_bytes=(1 << 30) + 64 * max(sizes),
     )
     for some, answer in zip(shares, answers, strict=True):

@@ -10,16 +10,15 @@ from hangscope._observe import procfs
 
 
 def run_confined(
-    tasks: Sequence[Callable[[], bytes]], within_s: int, memory_bytes: int
+    tasks: Sequence[Callable[[], bytes]], cpu_s: int, memory_bytes: int
 ) -> list[bytes | None]:
-    """All at once. None for each that has failed, or passed a limit."""
-    workers = [_start(task, within_s, memory_bytes) for task in tasks]
+    """All at once. None for each that has failed, or passed a limit. The clock would be no limit
+    to go by: the files may be on a slow disk, and the cores taken by ranks that spin."""
+    workers = [_start(task, cpu_s, memory_bytes) for task in tasks]
     return [_finish(*worker) if worker else None for worker in workers]
 
 
-def _start(
-    task: Callable[[], bytes], within_s: int, memory_bytes: int
-) -> tuple[int, BinaryIO] | None:
+def _start(task: Callable[[], bytes], cpu_s: int, memory_bytes: int) -> tuple[int, BinaryIO] | None:
     reader, writer = os.pipe()
     with open(writer, "wb") as answer:
         try:
@@ -33,11 +32,9 @@ def _start(
             used_bytes = int(procfs.read("/proc/self/statm").split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (used_bytes + memory_bytes,) * 2)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(within_s)
-            content = task()
-            signal.alarm(0)
-            answer.write(content)
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, cpu_s)
+            answer.write(task())
             answer.close()
             os._exit(0)
         finally:
