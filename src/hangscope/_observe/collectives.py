@@ -4,11 +4,9 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 
 from hangscope._model.errors import UnreadableError
 from hangscope._model.evidence import Operation, Position, Transfer
-from hangscope._observe.frames import Frames
 from hangscope._observe.probes import Answer, GroupAnswer, Probes
 from hangscope._observe.recorder import GroupTable, Recording, kept_history, parse_dump
 from hangscope._probe.frameworks.pytorch.recorder import DEVICE
@@ -25,13 +23,7 @@ class Collectives:
 
 
 def read_collectives(
-    pid: int,
-    answer: Answer,
-    probes: Probes,
-    table: GroupTable,
-    frames: Frames,
-    world: str,
-    package: str,
+    pid: int, answer: Answer, probes: Probes, table: GroupTable, world: str, package: str
 ) -> Collectives:
     if answer.groups is None:
         return Collectives()
@@ -53,7 +45,7 @@ def read_collectives(
         with suppress(OSError, UnreadableError):
             names = {str(g.device_id): g.name for g in answer.groups if suffix == DEVICE}
             recording = Recording(parse_dump(probes.read_dump(pid, suffix)), table, groups, names)
-            operations = recording.operations(partial(frames.site, package=package), tids, history)
+            operations = recording.operations(package, tids, history)
             found.operations = (*(found.operations or ()), *operations)
             for position in recording.positions(operations):
                 # A group with a backend on each device has two counts, which do not compare.

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from hangscope._model.errors import HangscopeError, UnreadableError
 from hangscope._model.evidence import Evidence, Group, Process
 from hangscope._model.words import printable, show_ranks
-from hangscope._observe.frames import Frames
 from hangscope._observe.merging import renumbered
 from hangscope._observe.recorder import (
     LARGEST_DUMP_BYTES,
@@ -121,12 +120,12 @@ def _size(path: Path) -> int:
 
 
 def _read_batch(paths: list[Path], history: int, unpickle: Callable[[bytes], Any]) -> _Batch:
-    table, frames = GroupTable(), Frames()
+    table = GroupTable()
     read: list[Process | str] = []
     for path in paths:
         try:
             dump = parse_dump(read_limited(path, LARGEST_DUMP_BYTES), unpickle)
-            read.append(_process(_rank_of(path), dump, table, frames, history))
+            read.append(_process(_rank_of(path), dump, table, history))
         except UnreadableError as error:
             read.append(printable(str(error)))
     return _Batch(table.groups, read)
@@ -155,7 +154,7 @@ def _configured_members(ranks: object) -> tuple[int, ...]:
     return _parse_members(ranks) if isinstance(ranks, str) else ()
 
 
-def _process(rank: int, dump: Dump, table: GroupTable, frames: Frames, history: int) -> Process:
+def _process(rank: int, dump: Dump, table: GroupTable, history: int) -> Process:
     groups = {
         name: table.add(name, config.desc, members)
         for name, config in dump.pg_config.items()
@@ -165,7 +164,7 @@ def _process(rank: int, dump: Dump, table: GroupTable, frames: Frames, history: 
     labels = {entry.process_group[0]: entry.process_group[-1] for entry in dump.entries or ()}
     groups |= {name: table.add(name, labels[name], ()) for name in labels if name not in groups}
     recording = Recording(dump, table, groups, names)
-    operations = recording.operations(frames.site, {}, history)
+    operations = recording.operations("", {}, history)
     positions = recording.positions(operations)
     return Process(role="rank", rank=rank, operations=tuple(operations), positions=tuple(positions))
 

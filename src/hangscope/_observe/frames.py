@@ -53,15 +53,6 @@ class Frames:
                 break
         return tuple(frames)
 
-    def site(self, raw: Iterable[RawFrame], package: str = "") -> tuple[Frame, ...]:
-        """The user's frames of a recorded call. The files may be on another machine."""
-        frames = []
-        for file, line, function in raw:
-            origin, short_file = _origin(file, package)
-            if origin == "user" and not _PROBE.search(file):
-                frames.append(_plain_frame(file, line, function, short_file))
-        return tuple(frames)
-
     def _make(self, path: str, line: int, function: str, package: str, innermost: bool) -> Frame:
         origin, short_file = _origin(path, package)
         source = None if path.startswith("<") else self._file(path)
@@ -96,6 +87,17 @@ class Frames:
         if "*" in names or not names:
             return {"*"}
         return {WAKING_CALLS[name] for name in names if name in WAKING_CALLS}
+
+
+@lru_cache(maxsize=256)
+def call_site(raw: tuple[RawFrame, ...], package: str) -> tuple[Frame, ...]:
+    """The user's frames of a recorded call. The files may be on another machine."""
+    frames = []
+    for file, line, function in raw:
+        origin, short_file = _origin(file, package)
+        if origin == "user" and not _PROBE.search(file):
+            frames.append(_plain_frame(file, line, function, short_file))
+    return tuple(frames)
 
 
 @lru_cache(maxsize=8192)

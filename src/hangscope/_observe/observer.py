@@ -128,9 +128,7 @@ class Observer:
         world = owner.world if owner else ""
         collectives = Collectives()
         if answer and pid in look.roster.ranks:
-            collectives = read_collectives(
-                pid, answer, self.probes, look.table, self.frames, world, package
-            )
+            collectives = read_collectives(pid, answer, self.probes, look.table, world, package)
         probe_tid = status.probe_tid if status else 0
         raw_threads = _merge_threads(pid, dump, answer, probe_tid)
         raw_threads.sort(key=lambda raw: raw.tid != self.main_threads.get(pid, pid))

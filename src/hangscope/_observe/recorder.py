@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from hangscope._model.errors import UnreadableError
 from hangscope._model.evidence import Frame, Group, Operation, Position
 from hangscope._model.words import printable
-from hangscope._observe.frames import RawFrame
+from hangscope._observe.frames import RawFrame, call_site
 from hangscope._observe.unpickle import load_plain
 
 # torch keeps 2,000 entries by default, in about 1 MiB.
@@ -125,18 +125,16 @@ class Recording:
         self._groups = groups
         entries = dump.entries or []
         # A group that was destroyed leaves its entries behind, under a name that may be reused.
-        newest: dict[str, int] = {}
-        for entry in entries:
-            name = entry.process_group[0]
-            newest[name] = max(newest.get(name, -1), entry.pg_id or 0)
+        newest = dict(sorted({(entry.process_group[0], entry.pg_id or 0) for entry in entries}))
         self._entries = [
             entry
             for entry in entries
             if (name := entry.process_group[0]) in groups and (entry.pg_id or 0) == newest[name]
         ]
-        self._device_names = dict(names) | {
-            str(entry.pg_id): entry.process_group[0] for entry in self._entries if _on_device(entry)
+        on_device = {
+            e.pg_id: e.process_group[0] for e in self._entries if _on_device(e.profiling_name)
         }
+        self._device_names = dict(names) | {str(key): name for key, name in on_device.items()}
 
     def _status(self) -> dict[str, GroupStatus]:
         statuses = self._dump.pg_status
@@ -144,10 +142,11 @@ class Recording:
 
     def operations(
         self,
-        site_of: Callable[[list[RawFrame]], tuple[Frame, ...]],
+        package: str,
         tids: Mapping[str, int],
         history: int,
     ) -> list[Operation]:
+        """`package` is the one that the rank was started as."""
         if self._dump.entries is None:
             return self._operations_from_status()
         operations = []
@@ -156,25 +155,30 @@ class Recording:
             name = entry.process_group[0]
             kept[name] = kept.get(name, 0) + finished
             if not finished or kept[name] <= history:
-                operations.append(self._operation(entry, finished, site_of(_frames(entry)), tids))
+                site = call_site(_frames(entry), package)
+                operations.append(self._operation(entry, finished, site, tids))
         return operations[::-1]
 
     def _with_state(self) -> list[tuple[Entry, bool]]:
         """The entries inside a coalesced operation are never retired. NCCL finishes a group's
         operations in order, so a later one that finished vouches for them, as does the status."""
-        statuses = self._status()
-        done: set[str] = set()
+        done = {
+            name
+            for name, status in self._status().items()
+            if status.last_completed_collective == status.last_enqueued_collective
+        }
         found = []
         for entry in reversed(self._entries):
             name = entry.process_group[0]
             finished = entry.retired or entry.state == "completed"
-            if _on_device(entry):
-                status = statuses.get(name)
-                if status and status.last_completed_collective == status.last_enqueued_collective:
-                    done.add(name)
-                if finished and (not entry.is_p2p or _name(entry) == "coalesced"):
-                    done.add(name)
-                finished = finished or name in done
+            if name in done:
+                finished = finished or _on_device(entry.profiling_name)
+            elif (
+                finished
+                and _on_device(entry.profiling_name)
+                and (not entry.is_p2p or _name(entry) == "coalesced")
+            ):
+                done.add(name)
             if not (entry.is_p2p and _name(entry) == "coalesced"):
                 found.append((entry, finished))
         return found[::-1]
@@ -193,7 +197,7 @@ class Recording:
             position=0 if transfer or entry.is_p2p else entry.collective_seq_id,
             name=printable(name),
             finished=finished,
-            on_device=_on_device(entry),
+            on_device=_on_device(entry.profiling_name),
             is_logged=entry.profiling_name.startswith(_LOGGED),
             issued_at=entry.time_created_ns / 1e9 if entry.time_created_ns > 0 else None,
             peer=peer,
@@ -224,9 +228,8 @@ class Recording:
                 issued[self._groups[name]] = max(status.last_enqueued_collective, 0)
                 finished[self._groups[name]] = max(status.last_completed_collective, 0)
         # Entries are exact. The status also counts send and recv, where a group has both.
-        for entry in self._entries:
-            group = self._groups[entry.process_group[0]]
-            issued[group] = finished[group] = entry.collective_seq_id
+        for name, entry in {entry.process_group[0]: entry for entry in self._entries}.items():
+            issued[self._groups[name]] = finished[self._groups[name]] = entry.collective_seq_id
         for operation in operations:
             if operation.position and not operation.finished:
                 finished[operation.group] = min(finished[operation.group], operation.position - 1)
@@ -237,8 +240,9 @@ class Recording:
         return {entry.thread_id: entry.time_created_ns / 1e9 for entry in self._entries}
 
 
-def _on_device(entry: Entry) -> bool:
-    return not entry.profiling_name.startswith(("gloo:", "mpi:", _LOGGED))
+@lru_cache(maxsize=1024)
+def _on_device(profiling_name: str) -> bool:
+    return not profiling_name.startswith(("gloo:", "mpi:", _LOGGED))
 
 
 def _name(entry: Entry) -> str:
@@ -261,11 +265,11 @@ def _payload(entry: Entry) -> str:
     return ""
 
 
-def _frames(entry: Entry) -> list[RawFrame]:
+def _frames(entry: Entry) -> tuple[RawFrame, ...]:
     found = []
     for frame in entry.frames[:DEEPEST_STACK] if isinstance(entry.frames, list) else ():
         if isinstance(frame, dict):
             file, line, name = frame.get("filename"), frame.get("line"), frame.get("name")
             if isinstance(file, str) and isinstance(name, str) and type(line) is int:
                 found.append((file[:4096], line if 0 <= line < 1 << 31 else 0, name[:200]))
-    return found
+    return tuple(found)
