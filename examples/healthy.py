@@ -19,6 +19,7 @@ def main():
         optimizer.zero_grad()
         if dist.get_rank() == 0 and step % 10 == 0:
             print(f"step {step}: loss {loss.item():.3f}")
+    dist.barrier()  # On gloo, an exit straight after backward now and then aborts or deadlocks.
     dist.destroy_process_group()
 
 

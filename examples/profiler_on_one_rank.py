@@ -32,6 +32,7 @@ def main():
         optimizer.zero_grad()
         if profiler:
             profiler.step()
+    dist.barrier()  # On gloo, an exit straight after backward now and then aborts or deadlocks.
     dist.destroy_process_group()
 
 

@@ -58,4 +58,5 @@ if "deadlock" in flags:
     train(1)
 if client:
     client.shutdown_workload_monitoring()
+dist.barrier()  # On gloo, an exit straight after backward now and then aborts or deadlocks.
 dist.destroy_process_group()
