@@ -153,7 +153,10 @@ def test_ranks_are_restarted_on_every_node(bench):
         ]
         elastic += ["--local-addr=127.0.0.1", "--max-restarts=3"]
         command = nodes.torchrun(node, 1, *elastic, JOBS / "steps.py", "sleeps", 15)
-        nodes.start(node, "folder", *command, options=f"{OPTIONS} --on-hang=restart")
+        # In torchrun's own store, a restarted rank may find the address that its peer had before.
+        fresh_store = ["env", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"]
+        options = f"{OPTIONS} --on-hang=restart"
+        nodes.start(node, "folder", *command, options=options, prefix=fresh_store)
     for run in nodes.runs.values():
         run.assert_healthy()
     assert '"blocked"' in (bench.folder / "out/hang-1/report.json").read_text()
