@@ -167,6 +167,24 @@ def test_waits_that_nothing_counts_do_not_add_up_to_the_busy_timeout(bench, meet
     bench.watch(*job, options="--timeout 3 --busy-timeout 6").assert_healthy()
 
 
+@pytest.mark.slow
+def test_work_before_the_first_rank_joins_does_not_count_towards_the_busy_timeout(bench):
+    job = bench.write("""
+        import os, waits, torch.distributed as dist
+        if os.environ["RANK"] == "0":
+            waits.compute(8)
+            open("joins", "w").close()
+        else:
+            while not os.path.exists("joins"):
+                waits.compute(0.1)
+            waits.compute(3)
+        dist.init_process_group("gloo")
+        dist.destroy_process_group()
+    """)
+    settings = {"options": "--timeout 2 --busy-timeout 7", "env": {"PYTHONPATH": str(JOBS)}}
+    bench.watch(*torchrun(2, job), **settings).assert_healthy()
+
+
 def test_names_rank_and_line_with_a_torch_that_has_no_flight_recorder(bench):
     job = bench.write(f"""
         import runpy, sys, torch

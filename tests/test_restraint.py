@@ -1,6 +1,7 @@
 """Evidence that looks like a hang, or like a culprit, and is none. No process, and no clock."""
 
 import pytest
+from msgspec.structs import replace
 
 from hangscope._diagnose import diagnose
 from hangscope._model.evidence import (
@@ -103,6 +104,13 @@ def test_ranks_that_have_yet_to_come_could_turn_the_majority(absent, blamed):
 def test_a_little_work_does_not_shorten_a_long_timeout(timeout_s, ended):
     sleeper = not_yet_there(0, thread(user("time.sleep"), syscall="sleep", idle_s=STALL_S - 10))
     assert is_ended(sleeper, in_collective(1, "barrier"), timeout_s=timeout_s) == ended
+
+
+@pytest.mark.parametrize(("waited_s", "ended"), [(5.0, False), (3000.0, True)])
+def test_the_busy_timeout_runs_from_when_the_first_rank_comes_to_join(waited_s, ended):
+    joining = replace(thread(inside("rendezvous"), user(), idle_s=waited_s), still_s=waited_s)
+    preparing = thread(user(), syscall=None, idle_s=0)
+    assert is_ended(rank(0, joining), rank(1, preparing), busy_timeout_s=1800) == ended
 
 
 @pytest.mark.parametrize("native_idle_s", [0.0, STALL_S])

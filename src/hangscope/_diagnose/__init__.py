@@ -28,6 +28,8 @@ class Diagnosis:
     excuse: Excuse | None
     # Time since the last progress that is no heartbeat.
     progress_s: float
+    # How long ranks have waited at most, where that is less than the stall.
+    waited_s: float = float("inf")
     graph: Graph | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -73,6 +75,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         has_waiters=bool(graph.waiters),
         excuse=_excuse(graph, reached),
         progress_s=_progress_s(graph, reached),
+        waited_s=_waited_s(graph),
         graph=graph,
     )
 
@@ -115,6 +118,15 @@ def _progress_s(graph: Graph, reached: list[Node]) -> float:
         max(node.thread.asleep_s for node in waiting) if is_uncounted else None,
         *(node.thread.operated_s for node in reached if node is not node.main),
     )
+
+
+def _waited_s(graph: Graph) -> float:
+    """Coming to a collective is progress, and begins a new stall. Coming to join a group is not,
+    since a rank that retries would then never stall; so the stall may be much the older."""
+    if not graph.waiters or any(meeting.kind != "rendezvous" for meeting in graph.waiters):
+        return float("inf")
+    waiting = (graph.waiting_node(unit) for units in graph.waiters.values() for unit in units)
+    return max(max(node.thread.still_s, node.thread.idle_s) for node in waiting)
 
 
 def _is_uncounted(graph: Graph, node: Node) -> bool:

@@ -43,15 +43,16 @@ def judge(diagnosis: Diagnosis, evidence: Evidence, limits: Limits) -> Verdict:
         return "hang"
     stall_s = evidence.stall_s
     heartbeats = [process.heartbeat for process in evidence.processes if process.heartbeat]
-    is_awaited = diagnosis.has_waiters or limits.section is not None
-    is_awaited = is_awaited or any(heartbeat.beats for heartbeat in heartbeats)
+    is_promised = limits.section is not None or any(heartbeat.beats for heartbeat in heartbeats)
+    is_awaited = is_promised or diagnosis.has_waiters
+    awaited_s = stall_s if is_promised else min(stall_s, diagnosis.waited_s)
     has_worked = diagnosis.idle_s < stall_s or limits.section is not None
     if diagnosis.findings and not diagnosis.excuse:
         if diagnosis.idle_s >= limits.idle_s:
             return "hang"
         # A short --busy-timeout must not cut an idle stall short of --timeout.
         busy_s = limits.busy_s if diagnosis.is_working else max(limits.busy_s, limits.idle_s)
-        if is_awaited and has_worked and stall_s >= busy_s:
+        if is_awaited and has_worked and awaited_s >= busy_s:
             return "hang"
     used_to_step = any(beat.steps or beat.batches or beat.operations for beat in heartbeats)
     is_notable = is_awaited or used_to_step or (diagnosis.excuse and not diagnosis.is_working)
