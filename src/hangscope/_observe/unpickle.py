@@ -36,7 +36,7 @@ class _WithoutImports(pickle.Unpickler):
 
 
 def load_confined(content: bytes) -> Any:
-    """Twenty times as fast, but only for a process of `workers`: see `load_plain`."""
+    """Far faster, but only for a process of `workers`: see `load_plain`."""
     try:
         # Without a buffer to peek into, the unpickler calls read() for every opcode.
         return _WithoutImports(io.BufferedReader(io.BytesIO(content), 1 << 17)).load()
